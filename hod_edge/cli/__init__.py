@@ -1,0 +1,1 @@
+"""The hod-edge command: argument parsing and printing only."""

@@ -1,0 +1,1 @@
+"""Precision variants of the encoder, and the TensorRT engines built from them."""

@@ -1,0 +1,1 @@
+"""How well a detector does on images whose answer is known."""

@@ -1,0 +1,1 @@
+"""Decoding, the one resize, and the sources that images come from."""

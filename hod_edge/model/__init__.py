@@ -1,0 +1,1 @@
+"""What a detector consists of, and the .hod file that holds it."""

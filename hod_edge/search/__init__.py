@@ -1,0 +1,1 @@
+"""Exact nearest neighbours in hyperbolic space, and the choice of rows worth searching."""

@@ -1,0 +1,1 @@
+"""Metrics, the conformal threshold and Mahalanobis distances."""

@@ -1,0 +1,1 @@
+"""From images to a model. The only part of the package that imports torch."""

@@ -1,0 +1,1 @@
+"""Filling, changing and calibrating a model's bank, without torch."""
