@@ -1,0 +1,60 @@
+"""Saving a training run so that it can go on exactly where it stopped."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from hod_edge.errors import HodError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`run` describes the data and the settings. A file from any other run is refused."""
+
+    path: Path
+    run: str = ""
+
+    def save(
+        self, recipe: dict[str, Any], objective: nn.Module, optimiser: Optimizer, losses: Tensor
+    ) -> None:
+        state = {
+            "run": [self.run, recipe],
+            "objective": objective.state_dict(),
+            "optimiser": optimiser.state_dict(),
+            "losses": losses.clone(),
+            "cpu_random": torch.get_rng_state(),
+            "gpu_random": torch.cuda.get_rng_state(losses.device) if losses.is_cuda else None,
+        }
+        partial = self.path.with_name(self.path.name + ".partial")
+        torch.save(state, partial)
+        partial.replace(self.path)
+
+    def restore(
+        self, recipe: dict[str, Any], objective: nn.Module, optimiser: Optimizer, losses: Tensor
+    ) -> int:
+        """Load the saved state into the arguments and return the number of steps done."""
+        try:
+            if not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                return 0
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+            raise HodError(f"Cannot use {self.path} as a checkpoint. Name another file.") from error
+        if not isinstance(state, dict) or state.get("run") != [self.run, recipe]:
+            raise HodError(
+                f"{self.path} comes from other images or settings. "
+                "Repeat those to resume, or name another checkpoint file."
+            )
+        objective.load_state_dict(state["objective"])
+        optimiser.load_state_dict(state["optimiser"])
+        torch.set_rng_state(state["cpu_random"])
+        if losses.is_cuda and state["gpu_random"] is not None:
+            torch.cuda.set_rng_state(state["gpu_random"], losses.device)
+        done = len(state["losses"])
+        losses[:done] = state["losses"]
+        return done

@@ -1,0 +1,67 @@
+"""Sharing a batch between the processes that `torchrun` starts. With one process, all no-ops."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from hod_edge.errors import HodError
+
+
+@contextmanager
+def process_group() -> Iterator[torch.device]:
+    """Join torchrun's processes, if there are any, and yield this process's device."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    joining = "TORCHELASTIC_RUN_ID" in os.environ and world_size() == 1
+    joining = joining and int(os.environ["WORLD_SIZE"]) > 1
+    if joining:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield device
+    finally:
+        if joining:
+            dist.destroy_process_group()
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if world_size() > 1 else 0
+
+
+def shard(batch: Tensor) -> Tensor:
+    """This process's rows of a batch that every process drew alike."""
+    if len(batch) % world_size():
+        raise HodError(
+            f"A batch of {len(batch)} cannot be split evenly between {world_size()} processes. "
+            "Change the batch size or the number of processes."
+        )
+    return batch.chunk(world_size())[rank()]
+
+
+def gather(rows: Tensor) -> Tensor:
+    """The inverse of `shard`, for a loss that every process then computes on the whole batch."""
+    return _Gather.apply(rows) if world_size() > 1 else rows
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        parts = [torch.empty_like(rows) for _ in range(world_size())]
+        dist.all_gather(parts, rows.contiguous())
+        return torch.cat(parts)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        # Every process holds the same gradient, so nothing is sent. DistributedDataParallel will
+        # average the shares, which have to add up.
+        return shard(gradient) * world_size()

@@ -1,0 +1,126 @@
+"""The one training loop, for heads on cached features and for whole networks on images."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from hod_edge.errors import HodError
+from hod_edge.training import distributed
+from hod_edge.training.checkpoint import Checkpoint
+
+_CHECK_EVERY = 50  # steps; reading the loss makes a GPU wait
+_SAVE_EVERY = 60.0  # seconds
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The rate rises linearly for `warmup` steps and then falls to zero along a cosine.
+
+    "adamw" has betas 0.9 and 0.98, and spares gains, biases and scalars from `decay`. "sgd" has
+    Nesterov momentum 0.9 and decays everything. `mixed_precision` is bfloat16 autocast, which is
+    slower than float32 on processors that lack the type.
+    """
+
+    steps: int
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    rate: float = 1e-3
+    warmup: int = 0
+    decay: float = 0.0
+    seed: int = 0
+    mixed_precision: bool = False
+
+    def __post_init__(self) -> None:
+        if self.steps < 1:
+            raise HodError(f"Training needs at least one step, not {self.steps}.")
+
+    def share_of_rate(self, step: int) -> float:
+        if step < self.warmup:
+            return (step + 1) / self.warmup
+        return (1 + math.cos(math.pi * (step - self.warmup) / (self.steps - self.warmup))) / 2
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, such as building a network, and restore the caller's state after."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(gpus):
+        torch.manual_seed(seed)
+        yield
+
+
+def train(
+    objective: nn.Module,
+    draw: Callable[[int], Sequence[Any]],
+    recipe: Recipe,
+    *,
+    rate_scales: Mapping[str, float] | None = None,
+    progress: str | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> list[float]:
+    """Minimise ``objective(*draw(step))``, leave it in eval mode and return each step's loss.
+
+    `draw` should use torch's global generator, which is seeded from the recipe. Under torchrun it
+    returns this process's `distributed.shard` of the batch. `rate_scales` maps the start of a
+    parameter's name to a factor on its rate. `progress` titles a progress bar. With a
+    `checkpoint`, an interrupted run goes on where it stopped and ends with the same weights.
+    """
+    device = next(objective.parameters()).device
+    optimiser = _optimiser(objective, recipe, rate_scales or {})
+    leading = distributed.rank() == 0
+    losses = torch.zeros(recipe.steps, device=device)
+    with seeded(recipe.seed):
+        start = (
+            checkpoint.restore(asdict(recipe), objective, optimiser, losses) if checkpoint else 0
+        )
+        forward = objective.train()
+        if distributed.world_size() > 1:
+            forward = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+        saved_at = time.monotonic()
+        steps = range(start, recipe.steps)
+        hidden = not (progress and leading)
+        with tqdm(steps, progress, recipe.steps, leave=False, initial=start, disable=hidden) as bar:
+            for step in bar:
+                for group in optimiser.param_groups:
+                    group["lr"] = recipe.rate * group["scale"] * recipe.share_of_rate(step)
+                batch = draw(step)
+                with torch.autocast(device.type, torch.bfloat16, enabled=recipe.mixed_precision):
+                    loss = forward(*batch)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                losses[step] = loss.detach()
+
+                done = step + 1
+                if done % _CHECK_EVERY and done < recipe.steps:
+                    continue
+                if not losses.isfinite().all():
+                    raise HodError(f"Training diverged by step {done}. Lower the learning rate.")
+                bar.set_postfix(loss=loss.item(), refresh=False)
+                due = done == recipe.steps or time.monotonic() - saved_at > _SAVE_EVERY
+                if checkpoint and leading and due:
+                    checkpoint.save(asdict(recipe), objective, optimiser, losses[:done])
+                    saved_at = time.monotonic()
+    objective.eval()
+    return losses.tolist()
+
+
+def _optimiser(
+    objective: nn.Module, recipe: Recipe, rate_scales: Mapping[str, float]
+) -> torch.optim.Optimizer:
+    members: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in objective.named_parameters():
+        if parameter.requires_grad:
+            scale = next((s for start, s in rate_scales.items() if name.startswith(start)), 1.0)
+            spared = recipe.optimiser == "adamw" and parameter.ndim < 2
+            members.setdefault((scale, 0.0 if spared else recipe.decay), []).append(parameter)
+    groups = [{"params": p, "scale": s, "weight_decay": d} for (s, d), p in members.items()]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(groups, recipe.rate, momentum=0.9, nesterov=True, fused=True)
+    return torch.optim.AdamW(groups, recipe.rate, betas=(0.9, 0.98), fused=True)
