@@ -1,0 +1,58 @@
+"""The one resize, through which every image reaches the encoder, in training and on the device."""
+
+import numpy as np
+
+from hod_edge import _native
+from hod_edge.errors import HodError
+
+# Within these, weights fit 16 bits and the sums in taps.h stay exact.
+MAX_SIZE = 16_384
+MAX_SIDE = 1 << 19
+
+
+def resize(
+    pixels: np.ndarray, size: int, *, bgr: bool = False, out: np.ndarray | None = None
+) -> np.ndarray:
+    """Stretch an image to `size` x `size`, as uint8 RGB.
+
+    Each axis is an exact area average going down and bilinear, with half-pixel centres, going up.
+
+    Args:
+        pixels: uint8 or uint16, (height, width, channels), with any strides. One channel is grey
+            and a fourth is ignored. 16-bit samples are divided by 257 and rounded.
+        size: Side of the result.
+        bgr: Whether the first channel is blue.
+        out: A contiguous uint8 array, (size, size, 3), to fill and return.
+    """
+    height, width, channels = pixels.shape
+    if not 1 <= size <= MAX_SIZE:
+        raise HodError(f"Cannot resize to {size} pixels. Choose a size from 1 to {MAX_SIZE}.")
+    if not (1 <= height <= MAX_SIDE and 1 <= width <= MAX_SIDE) or channels not in (1, 3, 4):
+        raise HodError(
+            f"Cannot resize an image of shape {pixels.shape}. "
+            f"Give it sides of 1 to {MAX_SIDE} pixels and 1, 3 or 4 channels."
+        )
+    if out is None:
+        out = np.empty((size, size, 3), np.uint8)
+    elif out.shape != (size, size, 3) or out.dtype != np.uint8 or not out.flags.carray:
+        raise HodError(f"out must be a writable, contiguous uint8 array of {size} x {size} x 3.")
+
+    if not (pixels.dtype.isnative and pixels.flags.aligned):
+        pixels = pixels.astype(pixels.dtype.newbyteorder("="))
+    _fill(out, pixels[..., 2::-1] if bgr else pixels)
+    return out
+
+
+def _fill(out: np.ndarray, pixels: np.ndarray) -> None:
+    """Present any layout to the loops as what they read fast: rows of interleaved samples."""
+    row_step, pixel_step, channel_step = map(abs, pixels.strides)
+    if pixels.shape[2] > 1 and channel_step > pixels.itemsize:
+        grey = np.empty_like(out)
+        for channel in range(3):
+            _fill(grey, pixels[..., channel : channel + 1])
+            out[..., channel] = grey[..., 0]
+    elif 0 < row_step < pixel_step:
+        _native.resize(pixels.swapaxes(0, 1), out)
+        out[...] = out.swapaxes(0, 1)
+    else:
+        _native.resize(pixels, out)

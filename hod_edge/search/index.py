@@ -1,0 +1,152 @@
+"""Exact nearest neighbours in the Lorentz model, over tangent vectors at the origin."""
+
+import math
+import os
+from bisect import bisect_right
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hod_edge import _native
+from hod_edge.errors import HodError
+
+# Of sqrt(curvature) * |tangent|. Here one float32 step in the ball is half a unit of distance.
+MAX_RADIUS = 16.0
+MAX_ROWS = 2**32 - 1
+
+
+class LorentzIndex:
+    """A fixed bank of points that any number of threads may search at once.
+
+    Args:
+        tangents: (rows, dim) tangent vectors at the origin. They are copied, as float32.
+        curvature: c > 0; the space has sectional curvature -c.
+        device: "auto", "cpu" or "cuda".
+        threads: The most threads that share one call's queries; by default, one per usable core.
+    """
+
+    def __init__(
+        self,
+        tangents: ArrayLike,
+        curvature: float = 1.0,
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        if not (isinstance(curvature, Real) and 0 < curvature < math.inf):
+            raise HodError(f"curvature is {curvature!r}. Pass a finite number above 0, such as 1.")
+        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+            raise HodError(f"threads is {threads!r}. Pass 1 or more, or None for every core.")
+        self.device = _choose_device(device)
+        self.curvature = float(curvature)
+
+        bank = _checked_tangents(tangents, "tangents", self.curvature)
+        self._rows, self.dim = bank.shape
+        if not 1 <= self._rows <= MAX_ROWS:
+            raise HodError(
+                f"The bank is empty or too large: it has {self._rows} rows. "
+                f"Pass 1 to {MAX_ROWS} tangents."
+            )
+        self._backend = _CpuSearch(bank, self.curvature, threads)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __repr__(self) -> str:
+        return (
+            f"LorentzIndex(rows={len(self)}, dim={self.dim}, "
+            f"curvature={self.curvature:g}, device={self.device!r})"
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """Every byte that a search may read, padding and block bounds included."""
+        return self._backend.nbytes
+
+    def search(self, queries: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Find the `k` nearest rows to each of the (n, dim) `queries`.
+
+        Returns:
+            float32 distances and int64 rows, each (n, k): nearest first, ties by row number.
+        """
+        if not (isinstance(k, (int, np.integer)) and 1 <= k <= self._rows):
+            raise HodError(
+                f"k is {k!r} and the bank has {self._rows} rows. "
+                f"Pass a whole number from 1 to {self._rows}."
+            )
+        queries = _checked_tangents(queries, "queries", self.curvature)
+        if queries.shape[1] != self.dim:
+            raise HodError(
+                f"The queries have {queries.shape[1]} dimensions and the bank has {self.dim}. "
+                "Embed both with the same model."
+            )
+        return self._backend.search(queries, int(k))
+
+
+def rows_within(limit_bytes: int, dim: int) -> int:
+    """The most rows of `dim` dimensions whose `LorentzIndex.nbytes` is within `limit_bytes`."""
+    if dim < 1:
+        raise HodError(f"dim is {dim}. Pass 1 or more.")
+    counts = range(1, MAX_ROWS + 1)
+    return bisect_right(counts, limit_bytes, key=lambda count: _native.Index.nbytes(count, dim))
+
+
+class _CpuSearch:
+    """The compiled search, for arguments that are already checked."""
+
+    def __init__(self, bank: np.ndarray, curvature: float, threads: int | None) -> None:
+        self._index = _native.Index(bank, curvature)
+        self._threads = int(threads or _usable_cores())
+        self.nbytes = _native.Index.nbytes(*bank.shape)
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        distances = np.empty((len(queries), k), np.float32)
+        rows = np.empty((len(queries), k), np.int64)
+        self._index.search(queries, self._threads, distances, rows)
+        return distances, rows
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _choose_device(device: str) -> str:
+    if device == "cuda":
+        raise HodError('LorentzIndex cannot search on CUDA. Pass device="cpu" or "auto".')
+    if device not in ("auto", "cpu"):
+        raise HodError(f'device is {device!r}. Pass "auto", "cpu" or "cuda".')
+    return "cpu"
+
+
+def _checked_tangents(values: ArrayLike, name: str, curvature: float) -> np.ndarray:
+    """`values` as a contiguous float32 matrix of points that float32 can tell apart."""
+    try:
+        given = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise HodError(f"Cannot read the {name} ({error}). Pass a NumPy array.") from error
+    if given.dtype.kind not in "fiu":
+        raise HodError(f"The {name} have dtype {given.dtype}. Pass an array of real numbers.")
+    if given.ndim != 2 or given.shape[1] == 0:
+        raise HodError(
+            f"The {name} have shape {given.shape}. Pass shape (n, dim), or (1, dim) for one vector."
+        )
+
+    tangents = given
+    if given.dtype != np.float32 or not given.flags.carray:
+        with np.errstate(over="ignore"):  # reported below, as too far out
+            tangents = given.astype(np.float32, order="C")
+
+    row = _native.first_row_beyond(tangents, MAX_RADIUS / math.sqrt(curvature))
+    if row < 0:
+        return tangents
+    if not np.isfinite(given[row]).all():
+        raise HodError(
+            f"Row {row} of the {name} is not finite. Remove it, or fix what made the NaN or inf."
+        )
+    raise HodError(
+        f"Row {row} of the {name} lies at radius sqrt(curvature) * |v| = "
+        f"{math.sqrt(curvature) * math.hypot(*given[row]):.4g}, and float32 cannot tell points "
+        f"apart beyond {MAX_RADIUS:g}. Scale the vectors down or lower the curvature."
+    )
