@@ -87,8 +87,9 @@ struct Index::Workspace {
 
 void Index::search_tile(const float* tangents, int count, size_t k, Workspace& workspace,
                         float* distances, int64_t* rows) const {
+  const size_t room = shortlist_room(k);
   workspace.points.resize(size_t(count) * dim_);
-  workspace.nearest.resize(count * k);
+  workspace.nearest.resize(count * room);
   workspace.centre_gaps.resize(count * group_count_);
 
   Query queries[kTileQueries];
@@ -96,7 +97,7 @@ void Index::search_tile(const float* tangents, int count, size_t k, Workspace& w
   for (size_t q = 0; q < size_t(count); ++q) {
     float* point = &workspace.points[q * dim_];
     weights[q] = to_ball(tangents + q * dim_, dim_, sqrt_curvature_, point);
-    queries[q] = {point, &workspace.nearest[q * k], &workspace.centre_gaps[q * group_count_]};
+    queries[q] = {point, &workspace.nearest[q * room], &workspace.centre_gaps[q * group_count_]};
   }
   const Bank bank{dim_, block_count_, group_count_, blocks_.data(), rows_.data(), groups_.data()};
   with_active_isa([&](auto isa) { scan<isa.value>(bank, queries, count, k); });
@@ -129,8 +130,9 @@ void Index::search(const float* tangents, size_t count, size_t k, size_t threads
                   distances + first * k, rows + first * k);
   };
   // Threads last for one call: none idles between frames, and a fork finds none to lose.
+  // Where the system refuses a thread, the default policy defers its work instead of throwing.
   std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(work));
   work();
   for (auto& helper : helpers) helper.get();
 }

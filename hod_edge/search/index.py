@@ -3,7 +3,6 @@
 import math
 import os
 from bisect import bisect_right
-from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,9 @@ from hod_edge.errors import HodError
 # Of sqrt(curvature) * |tangent|. Here one float32 step in the ball is half a unit of distance.
 MAX_RADIUS = 16.0
 MAX_ROWS = 2**32 - 1
+
+_WHOLE = (int, np.integer)
+_REAL = (float, np.floating, *_WHOLE)
 
 
 class LorentzIndex:
@@ -33,9 +35,9 @@ class LorentzIndex:
         device: str = "auto",
         threads: int | None = None,
     ) -> None:
-        if not (isinstance(curvature, Real) and 0 < curvature < math.inf):
+        if not (isinstance(curvature, _REAL) and 0 < curvature < math.inf):
             raise HodError(f"curvature is {curvature!r}. Pass a finite number above 0, such as 1.")
-        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        if threads is not None and not (isinstance(threads, _WHOLE) and threads >= 1):
             raise HodError(f"threads is {threads!r}. Pass 1 or more, or None for every core.")
         self.device = _choose_device(device)
         self.curvature = float(curvature)
@@ -69,7 +71,7 @@ class LorentzIndex:
         Returns:
             float32 distances and int64 rows, each (n, k): nearest first, ties by row number.
         """
-        if not (isinstance(k, (int, np.integer)) and 1 <= k <= self._rows):
+        if not (isinstance(k, _WHOLE) and 1 <= k <= self._rows):
             raise HodError(
                 f"k is {k!r} and the bank has {self._rows} rows. "
                 f"Pass a whole number from 1 to {self._rows}."

@@ -29,9 +29,12 @@ struct Bank {
   const Column* groups;   // each: dim coordinates, the radius, then 1 / sqrt(least weight)
 };
 
+// Entries that Query::nearest needs while the scan collects candidates.
+static inline size_t shortlist_room(size_t k) { return 2 * k + kBlockRows; }
+
 struct Query {
   const float* point;
-  Neighbour* nearest;   // out: the k least keys, in no order
+  Neighbour* nearest;   // out: begins with the k least keys, in no order
   Column* centre_gaps;  // scratch: one column per group
 };
 
