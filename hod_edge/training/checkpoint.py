@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from hod_edge.atomic import replacing
 from hod_edge.errors import HodError
 
 
@@ -30,20 +31,18 @@ class Checkpoint:
             "cpu_random": torch.get_rng_state(),
             "gpu_random": torch.cuda.get_rng_state(losses.device) if losses.is_cuda else None,
         }
-        partial = self.path.with_name(self.path.name + ".partial")
-        torch.save(state, partial)
-        partial.replace(self.path)
+        with replacing(self.path) as file:
+            torch.save(state, file)
 
     def restore(
         self, recipe: dict[str, Any], objective: nn.Module, optimiser: Optimizer, losses: Tensor
     ) -> int:
         """Load the saved state into the arguments and return the number of steps done."""
+        if not self.path.exists():
+            return 0
         try:
-            if not self.path.exists():
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                return 0
             state = torch.load(self.path, map_location="cpu", weights_only=True)
-        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        except (EOFError, LookupError, OSError, RuntimeError, pickle.UnpicklingError) as error:
             raise HodError(f"Cannot use {self.path} as a checkpoint. Name another file.") from error
         if not isinstance(state, dict) or state.get("run") != [self.run, recipe]:
             raise HodError(

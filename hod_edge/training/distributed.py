@@ -12,15 +12,21 @@ from torch import Tensor
 from hod_edge.errors import HodError
 
 
+def local_device() -> torch.device:
+    """This process's GPU, or the CPU."""
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
 @contextmanager
 def process_group() -> Iterator[torch.device]:
     """Join torchrun's processes, if there are any, and yield this process's device."""
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    device = local_device()
+    if device.type == "cuda":
         torch.cuda.set_device(device)
-    joining = "TORCHELASTIC_RUN_ID" in os.environ and world_size() == 1
-    joining = joining and int(os.environ["WORLD_SIZE"]) > 1
+    launched = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+    joining = launched and not dist.is_initialized()
     if joining:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:

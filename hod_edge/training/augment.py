@@ -1,0 +1,67 @@
+"""The views of supervised contrastive learning, made a batch at a time on the images' device."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+DICE = 11  # uniform numbers that decide one view
+
+_MIN_AREA = 0.2
+_MAX_ASPECT = 4 / 3
+_JITTER = 0.4  # brightness, contrast and saturation
+_HUE = 0.1  # of a full turn
+_JITTER_CHANCE = 0.8
+_GREY_CHANCE = 0.2
+
+
+def to_float(pixels: Tensor) -> Tensor:
+    """uint8 (n, height, width, 3) -> float (n, 3, height, width) in [0, 1], channels last."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def augment(images: Tensor, dice: Tensor) -> Tensor:
+    """One view of each float image (n, 3, height, width): crop, flip, colour jitter, grey.
+
+    `dice` (n, DICE) are uniform in [0, 1). They come from the caller so that a view does not depend
+    on how the batch is split between processes. Unlike torchvision's, the jitters come in a fixed
+    order and hue turns about the grey axis, so no image needs a branch of its own.
+    """
+    views = _recolour(_crop_and_flip(images, dice[:, :5]), dice[:, 5:])
+    return views.contiguous(memory_format=torch.channels_last)
+
+
+def _crop_and_flip(images: Tensor, dice: Tensor) -> Tensor:
+    area, aspect, across, down, flip = dice.T
+    area = _MIN_AREA + (1 - _MIN_AREA) * area
+    aspect = _MAX_ASPECT ** (2 * aspect - 1)
+    width, height = (area * aspect).sqrt().clamp_max(1), (area / aspect).sqrt().clamp_max(1)
+    zero = torch.zeros_like(area)
+    x = [torch.where(flip < 0.5, -width, width), zero, (1 - width) * (2 * across - 1)]
+    y = [zero, height, (1 - height) * (2 * down - 1)]
+    affine = torch.stack(x + y, dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _recolour(images: Tensor, dice: Tensor) -> Tensor:
+    dice = dice.T[..., None, None, None]
+    amounts = (2 * dice[:4] - 1) * (dice[4] < _JITTER_CHANCE)
+    brightness, contrast, saturation = 1 + _JITTER * amounts[:3]
+    images = (images * brightness).clamp(0, 1)
+    images = _luma(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp(0, 1)
+    images = _luma(images).lerp(images, saturation).clamp(0, 1)
+    images = _turn_hue(images, 2 * math.pi * _HUE * amounts[3]).clamp(0, 1)
+    return torch.where(dice[5] < _GREY_CHANCE, _luma(images), images)
+
+
+def _luma(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def _turn_hue(images: Tensor, angle: Tensor) -> Tensor:
+    """Rodrigues' rotation of each colour about (1, 1, 1)."""
+    across = (images.roll(1, dims=1) - images.roll(-1, dims=1)) / math.sqrt(3)
+    return images.mean(1, keepdim=True).lerp(images, angle.cos()) + across * angle.sin()

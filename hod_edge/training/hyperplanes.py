@@ -1,0 +1,61 @@
+"""The Lorentz hyperplane classifier (Eq. 8 to 12), and the scores the paper sets against KNN."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hod_edge import geometry
+from hod_edge.training.loop import Recipe, seeded, train
+
+_RECIPE = Recipe(steps=200, rate=0.2)
+_BATCH = 256
+
+
+class Hyperplanes(nn.Module):
+    """Tangents (n, dim) and their curvature -> one logit per hyperplane (n, count)."""
+
+    def __init__(self, dim: int, count: int) -> None:
+        super().__init__()
+        self.orientations = nn.Parameter(torch.randn(count, dim) / dim**0.5)
+        self.offsets = nn.Parameter(torch.zeros(count))
+
+    def forward(self, tangents: Tensor, c: Tensor | float) -> Tensor:
+        return geometry.hyperplane_logits(tangents, self.orientations, self.offsets, c)
+
+
+class _CrossEntropy(nn.Module):
+    def __init__(self, hyperplanes: Hyperplanes) -> None:
+        super().__init__()
+        self.hyperplanes = hyperplanes
+
+    def forward(self, tangents: Tensor, labels: Tensor, c: float) -> Tensor:
+        return nn.functional.cross_entropy(self.hyperplanes(tangents, c), labels)
+
+
+def fit_classifier(tangents: np.ndarray, labels: np.ndarray, curvature: float) -> Hyperplanes:
+    """One hyperplane per class on fixed embeddings, as in the paper. Labels count from 0."""
+    rows, targets = torch.as_tensor(tangents).float(), torch.as_tensor(labels).long()
+
+    def draw(_: int) -> tuple[Tensor, Tensor, float]:
+        batch = torch.randint(len(rows), (_BATCH,))
+        return rows[batch], targets[batch], curvature
+
+    with seeded(_RECIPE.seed):
+        hyperplanes = Hyperplanes(rows.shape[1], int(targets.max()) + 1)
+    train(_CrossEntropy(hyperplanes), draw, _RECIPE, rate_scales={"hyperplanes.offsets": 0.05})
+    return hyperplanes
+
+
+@torch.no_grad()
+def classify(
+    hyperplanes: Hyperplanes, tangents: np.ndarray, curvature: float
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each row's class, and its "energy", "softmax" and "origin" scores (higher: less familiar)."""
+    rows = torch.as_tensor(tangents).float()
+    logits = hyperplanes(rows, curvature).double()  # confident softmaxes tie in float32
+    scores = {
+        "energy": -logits.logsumexp(1),
+        "softmax": -logits.log_softmax(1).amax(1),
+        "origin": -geometry.norm(rows),
+    }
+    return logits.argmax(1).numpy(), {name: score.numpy() for name, score in scores.items()}

@@ -1,0 +1,38 @@
+"""What the study's methods share, and the contrastive objective of HOD and its two controls."""
+
+import torch
+from torch import Tensor, nn
+
+from hod_edge.training.distributed import gather
+from hod_edge.training.heads import Head, Scalar
+from hod_edge.training.losses import contrastive_loss
+
+
+class Objective(nn.Module):
+    """An encoder and a head, with a loss on the batch of all processes together."""
+
+    def __init__(self, encoder: nn.Module, head: Head) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+
+    def forward(self, inputs: Tensor, labels: Tensor, step: int) -> Tensor:
+        features = gather(self.encoder(inputs).float())
+        with torch.autocast(features.device.type, enabled=False):
+            return self.loss(features, gather(labels), step)
+
+    def loss(self, features: Tensor, labels: Tensor, step: int) -> Tensor:
+        raise NotImplementedError
+
+
+class Contrastive(Objective):
+    """Eq. 7 in the head's geometry. The temperature is learned, starting at `temperature`."""
+
+    def __init__(self, encoder: nn.Module, head: Head, temperature: float) -> None:
+        super().__init__(encoder, head)
+        self.temperature = Scalar(temperature, (0.01, 10.0))
+
+    def loss(self, features: Tensor, labels: Tensor, step: int) -> Tensor:
+        return self.contrast(self.head(features), labels)
+
+    def contrast(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        return contrastive_loss(self.head.distances(embeddings), labels, self.temperature())

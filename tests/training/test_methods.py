@@ -1,0 +1,124 @@
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+from hod_edge import HodError
+from hod_edge.statistics.metrics import auroc
+from hod_edge.training import methods
+from hod_edge.training.distributed import process_group, rank, shard
+from hod_edge.training.hyperplanes import classify, fit_classifier
+from hod_edge.training.loop import Recipe, seeded
+from hod_edge.training.methods import METHODS, PROTOTYPE_METHODS, Run, embed, fit_run
+from hod_edge.training.neighbours import choose_k, nearest
+from hod_edge.training.npos import Synthesis
+
+PIXELS, LABELS = load_digits(return_X_y=True)
+DIGITS = torch.tensor(PIXELS / 8 - 0.5).float()
+TRAIN = (LABELS < 6) & (np.arange(len(LABELS)) % 2 == 0)
+KNOWN, UNKNOWN = (LABELS < 6) & ~TRAIN, LABELS >= 6
+RUN = Run(dim=8, steps=100, batch=32, npos_sizes=Synthesis(20, 6, 4, 12, 4))
+
+
+def fit(run):
+    images = DIGITS[TRAIN]
+
+    def views(rows):
+        return shard(images[rows] + 0.1 * torch.randn(len(rows), 64))
+
+    def encoder():
+        return nn.Sequential(nn.Linear(64, 32), nn.ReLU()), 32
+
+    return fit_run(run, encoder, views, torch.tensor(LABELS[TRAIN]))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_digits_and_notices_new_ones(method):
+    rate_factor = 0.1 if method in PROTOTYPE_METHODS else 3
+    found = embed(fit(replace(RUN, method=method, rate_factor=rate_factor)), [DIGITS])
+    bank, known, unknown = (found.embeddings[rows] for rows in (TRAIN, KNOWN, UNKNOWN))
+    _, rows = nearest(bank, known, 1, found.curvature)
+    assert np.mean(LABELS[TRAIN][rows[:, 0]] == LABELS[KNOWN]) > 0.9
+    assert choose_k(bank, known, unknown, found.curvature)[1] > 0.85
+    assert (found.curvature not in (0, 1)) == method.startswith("hod")
+
+
+@pytest.mark.parametrize(("method", "twin"), [("hod-synthesis", "hod"), ("npos", "cider")])
+def test_outlier_terms_reach_the_features_once_they_start(method, twin):
+    def gradient(name, step):
+        with seeded(0):
+            objective = replace(RUN, method=name).objective(nn.Identity(), 64, 6)
+        features = DIGITS[TRAIN][:100].requires_grad_()
+        objective(features, torch.tensor(LABELS[TRAIN][:100]), step).backward()
+        return features.grad
+
+    torch.testing.assert_close(gradient(method, 0), gradient(twin, 0))
+    assert not torch.allclose(gradient(method, 99), gradient(twin, 99))
+
+
+def test_the_default_run_is_the_papers():
+    recipe = replace(Run().recipe(torch.device("cpu")), mixed_precision=False)
+    assert recipe == Recipe(20_000, "adamw", rate=1e-3, warmup=400, decay=0.2)
+    objective = Run("hod-synthesis").objective(nn.Identity(), 512, 10)
+    assert (objective.alpha, objective.sigma, objective.start) == (0.1, 0.01, 1000)
+
+
+def test_hyperplanes_classify_and_score():
+    found = embed(fit(replace(RUN, rate_factor=3, temperature_factor=3)), [DIGITS])
+    classifier = fit_classifier(found.embeddings[TRAIN], LABELS[TRAIN], found.curvature)
+    classes, scores = classify(classifier, found.embeddings, found.curvature)
+    assert np.mean(classes[KNOWN] == LABELS[KNOWN]) > 0.9
+    for name in ("energy", "softmax", "origin"):
+        assert auroc(scores[name][KNOWN], scores[name][UNKNOWN]) > 0.6, name
+
+
+@pytest.mark.parametrize("dim", [3, 200])
+def test_flat_neighbours_are_euclidean(dim):
+    bank, queries = np.random.default_rng(0).normal(0, 5, (2, 50, dim)).astype(np.float32)
+    expected = np.sort(np.linalg.norm(queries[:, None] - bank, axis=2))[:, :4]
+    np.testing.assert_allclose(nearest(bank, queries, 4, 0.0)[0], expected, rtol=1e-4)
+
+
+def test_k_rises_past_a_few_mislabelled_rows():
+    known, unknown = np.random.default_rng(0).normal([[[0]], [[2]]], 0.1, (2, 200, 2))
+    bank = np.concatenate([known[:100], unknown[:4]])
+    k, area = choose_k(bank, known[100:], unknown[100:], 1.0)
+    assert (k, area) == (5, 1)
+
+
+@pytest.mark.parametrize("wrong", [{"method": "vos"}, {"steps": 0}, {"sigma": 0}, {"start": 100}])
+def test_wrong_settings_are_refused(wrong):
+    with pytest.raises(HodError):
+        replace(RUN, **wrong)
+
+
+def short_runs():
+    runs = (replace(RUN, method=method, steps=20) for method in ("hod-synthesis", "npos"))
+    return [fit(run).state_dict() for run in runs]
+
+
+def test_two_processes_learn_what_one_does(tmp_path, monkeypatch):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(
+        [*command, __file__, tmp_path], env=os.environ | environment, check=True, timeout=300
+    )
+    monkeypatch.setattr(methods, "has_bfloat16", lambda _: False)
+    expected = short_runs()
+    for process in (0, 1):
+        found = torch.load(tmp_path / f"{process}.pt")
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+
+if __name__ == "__main__":
+    methods.has_bfloat16 = lambda _: False  # its rounding depends on how the batch is split
+    with process_group():
+        torch.save(short_runs(), f"{sys.argv[1]}/{rank()}.pt")

@@ -1,0 +1,61 @@
+import io
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from hod_edge import HodError, geometry
+from hod_edge.training.augment import to_float
+from hod_edge.training.scratch import resnet, train_hod
+
+DIGITS = load_digits(n_class=2)
+IMAGES = (15 * DIGITS.images).astype(np.uint8)[..., None].repeat(3, axis=3)
+QUICK = {"backbone": "resnet18-slim", "dim": 4, "batch": 16}
+
+
+@pytest.mark.parametrize(
+    ("name", "millions", "width"), [("resnet18", 11.17, 512), ("resnet50", 23.5, 2048)]
+)
+def test_small_images_get_the_cifar_resnets(name, millions, width):
+    with torch.device("meta"):
+        encoder, found = resnet(name, 32)
+        assert encoder[1].forward_features(torch.empty(2, 3, 32, 32)).shape == (2, width, 4, 4)
+    assert found == width
+    assert sum(p.numel() for p in encoder.parameters()) / 1e6 == pytest.approx(millions, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_trained_network_tells_classes_apart_through_onnx():
+    labels = 7 * DIGITS.target + 3
+    network, curvature = train_hod(IMAGES[:200], labels[:200], steps=150, alpha=0.1, **QUICK)
+    images, file = to_float(torch.tensor(IMAGES)).contiguous(), io.BytesIO()
+    torch.onnx.export(network, (images,), file, input_names=["x"], opset_version=17, dynamo=False)
+    (tangents,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": images.numpy()})
+    nearest = geometry.pairwise_distance(tangents[200:], tangents[:200], curvature).argmin(1)
+    assert np.mean(labels[nearest] == labels[200:]) > 0.9
+
+
+def test_a_checkpoint_belongs_to_its_images(tmp_path):
+    options = {"steps": 2, "checkpoint": tmp_path / "run.pt", **QUICK}
+    first, again = (train_hod(IMAGES, DIGITS.target, **options)[0] for _ in range(2))
+    torch.testing.assert_close(first.state_dict(), again.state_dict())
+    with pytest.raises(HodError, match="other images"):
+        train_hod(255 - IMAGES, DIGITS.target, **options)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"images": IMAGES / 255}, "uint8"),
+        ({"labels": DIGITS.target[1:]}, "one label"),
+        ({"labels": 0 * DIGITS.target}, "at least two"),
+        ({"backbone": "vgg11"}, "resnet18"),
+        ({"dim": 129}, "at most 128"),
+        ({"alpha": -1}, "alpha"),
+    ],
+)
+def test_bad_input_is_refused(wrong, message):
+    with pytest.raises(HodError, match=message):
+        train_hod(**{"images": IMAGES, "labels": DIGITS.target, "steps": 1, **QUICK, **wrong})
