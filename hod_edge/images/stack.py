@@ -1,0 +1,126 @@
+"""A source decoded once and kept on disk, so that memory does not grow with its pixels."""
+
+import hashlib
+import os
+import tempfile
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from hod_edge.errors import HodError, HodWarning
+from hod_edge.images.frames import WHOLE_FRAME, Pixels, Region
+from hod_edge.images.resize import resize
+from hod_edge.images.sources import Data, Sample, open_source
+
+_THUMBNAIL = 12
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def map_ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """`map` on every core. Unlike an executor's, it holds only a few items at a time."""
+    workers = min(os.cpu_count() or 1, 8)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+class ImageStack:
+    """The distinct images of `data`, cropped to `region` and resized as the encoder sees them.
+
+    `stack[rows]` is uint8 (len(rows), size, size, 3). `names`, `labels`, `hashes` and `thumbnails`
+    have one entry per row. Images that cannot be read are left out, named in a warning and listed
+    in `unreadable`; `repeats` counts the exact copies left out.
+    """
+
+    def __init__(
+        self, data: Data, size: int, region: Region = WHOLE_FRAME, *, progress: bool = False
+    ) -> None:
+        source = open_source(data)
+        self.size, self.in_time_order = size, source.in_time_order
+        self.unreadable: list[str] = []
+        self.repeats = 0
+        self._region, self._lock = region, threading.Lock()
+        self._places: list[tuple[int, int, tuple[int, ...], np.dtype]] = []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        entries: dict[int, tuple[str, str, np.ndarray]] = {}
+        loaded = map_ahead(self._load, source.samples)
+        try:
+            for item in tqdm(loaded, "Reading", source.count, leave=False, disable=not progress):
+                if isinstance(item, str):
+                    self.unreadable.append(item)
+                    continue
+                sample, stored, digest, thumbnail = item
+                if digest in entries:
+                    self.repeats += 1
+                    continue
+                entries[digest] = (sample.name, sample.label, thumbnail)
+                self._places.append((self._file.tell(), stored.nbytes, stored.shape, stored.dtype))
+                self._file.write(stored.tobytes())
+            self._file.flush()
+        except OSError as error:
+            raise HodError(
+                f"Cannot keep the resized images in {tempfile.gettempdir()}: {error.strerror}. "
+                "Make room there, or point TMPDIR elsewhere."
+            ) from error
+        self._report_unreadable(any_read=bool(entries))
+        self.hashes = np.array(list(entries), np.uint64)
+        self.names, self.labels, self.thumbnails = map(
+            np.array, zip(*entries.values(), strict=True)
+        )
+
+    def _load(self, sample: Sample) -> tuple[Sample, np.ndarray, int, np.ndarray] | str:
+        try:
+            pixels: Pixels = sample.load().cropped(self._region)
+        except HodError as error:
+            return str(error)
+        image = pixels.resized(self.size)
+        digest = int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
+        # Enlarging again when read is cheaper than storing the enlargement.
+        stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
+        return sample, stored, digest, resize(image, _THUMBNAIL)
+
+    def _report_unreadable(self, any_read: bool) -> None:
+        if not any_read:
+            raise HodError(" ".join(["No image could be read.", *self.unreadable[:1]]))
+        if self.unreadable:
+            heading = f"Unreadable images left out: {len(self.unreadable)}."
+            warnings.warn("\n  ".join([heading, *self.unreadable]), HodWarning, stacklevel=3)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        images = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+        for image, row in zip(images, rows, strict=True):
+            offset, length, shape, dtype = self._places[row]
+            with self._lock:
+                self._file.seek(offset)
+                stored = np.frombuffer(self._file.read(length), dtype).reshape(shape)
+            resize(stored, self.size, out=image)
+        return images
+
+    def batches(self, rows: np.ndarray, progress: str | None = None) -> Iterator[np.ndarray]:
+        """The images of `rows`, a few at a time. `progress` titles a progress bar."""
+        with tqdm(desc=progress, total=len(rows), leave=False, disable=not progress) as bar:
+            for start in range(0, len(rows), 16):
+                images = self[rows[start : start + 16]]
+                yield images
+                bar.update(len(images))
+
+    def __enter__(self) -> "ImageStack":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
