@@ -1,0 +1,50 @@
+"""The novelty coordinate: how far the backbone's features lie from every known class.
+
+A head trained to tell a few classes apart discards whatever else is in the picture, and with it
+the evidence that the picture is of something else altogether. So the graph also puts out whitened
+low-rank features, and the last of the `dim` coordinates is computed from those. Its arrays stay
+outside the graph, so that classes can come and go without rebuilding an engine.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """``clip(weight * (min((|features - mean| - centre) / spread) - onset), 0, cap)``.
+
+    Each row of the arrays is one cluster of known images, and belongs to the class in `labels`.
+    Held-out images of a cluster lie `centre` from its `mean`, and a tenth of them more than
+    `spread` beyond that.
+    """
+
+    means: np.ndarray  # (clusters, rank) float32
+    centres: np.ndarray  # (clusters,) float32
+    spreads: np.ndarray  # (clusters,) float32
+    labels: np.ndarray  # (clusters,) str
+    weight: float
+    onset: float
+    cap: float
+
+    def excess(self, features: np.ndarray) -> np.ndarray:
+        """In spreads beyond the centre of the best-fitting cluster: (n, rank) -> (n,)."""
+        return ((mean_distances(features, self.means) - self.centres) / self.spreads).min(1)
+
+    def coordinate(self, features: np.ndarray) -> np.ndarray:
+        return (self.weight * (self.excess(features) - self.onset)).clip(0, self.cap)
+
+
+def mean_distances(features: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Euclidean, (n, rank) and (clusters, rank) -> (n, clusters) float32."""
+    a, b = features.astype(np.float64), means.astype(np.float64)  # the expansion cancels
+    squared = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T
+    return np.sqrt(np.maximum(squared, 0)).astype(np.float32)
+
+
+def tangents(head: np.ndarray, features: np.ndarray, novelty: Novelty | None) -> np.ndarray:
+    """The graph's two outputs as points to search by, (n, dim)."""
+    if novelty is None:
+        return head
+    return np.concatenate([head, novelty.coordinate(features)[:, None]], axis=1)
