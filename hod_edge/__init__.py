@@ -6,5 +6,25 @@ from pkgutil import extend_path
 __path__ = extend_path(__path__, __name__)
 
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.runtime.detector import Detector
+from hod_edge.runtime.verdict import Neighbour, Verdict
+from hod_edge.search.index import LorentzIndex
+from hod_edge.statistics.mahalanobis import (
+    OODMetric,
+    compute_mahalanobis_distance,
+    compute_mean_and_covariance,
+)
+from hod_edge.training.api import fit
 
-__all__ = ["HodError", "HodWarning"]
+__all__ = [
+    "Detector",
+    "HodError",
+    "HodWarning",
+    "LorentzIndex",
+    "Neighbour",
+    "OODMetric",
+    "Verdict",
+    "compute_mahalanobis_distance",
+    "compute_mean_and_covariance",
+    "fit",
+]

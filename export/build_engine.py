@@ -1,0 +1,47 @@
+"""Fit or open a model, and build its TensorRT engine for this machine."""
+
+from pathlib import Path
+
+import click
+
+from hod_edge import HodError, sample
+from hod_edge.cli.info import print_model
+from hod_edge.cli.output import plain_messages
+from hod_edge.model.file import DEFAULT_PATH, load_model, model_path
+from hod_edge.model.parts import Model
+from hod_edge.training.api import fit_file
+from hod_edge.training.options import FitOptions
+
+
+@click.command(help=__doc__)
+@click.option("--dim", type=int, help="Dimensions of the embedding, 2 to 64. [default: 16]")
+@click.option("--data", help=f"Fit on these images and write {DEFAULT_PATH}.")
+@click.option("--model", "path", type=Path, help="Use this model. [default: Detector()'s]")
+def main(dim: int | None, data: str | None, path: Path | None) -> None:
+    with plain_messages():
+        model, path = obtain_model(dim, data, path)
+        print_model(model, path)
+
+
+def obtain_model(dim: int | None, data: str | None, path: Path | None) -> tuple[Model, Path]:
+    options = FitOptions() if dim is None else FitOptions(dim=dim)
+    default = Path(DEFAULT_PATH)
+    if data is not None:
+        if path is not None:
+            raise HodError("Give --data to fit a new model or --model to use one, not both.")
+        return fit_file(data, default, options, progress=True), default
+    if path is None and model_path() == default and not default.exists():
+        click.echo("There is no data and no model, so this fits a demo. For yours, give --data.")
+        return fit_file(sample.TRAIN, default, options, progress=True), default
+    path = model_path(path)
+    model = load_model(path)
+    if dim not in (None, model.settings.dim):
+        raise HodError(
+            f"{path} has {model.settings.dim} dimensions, not {dim}. "
+            "Leave --dim out, or give --data to fit a new model."
+        )
+    return model, path
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""The hod-edge command."""
+
+import click
+
+from hod_edge.cli.evaluate import evaluate
+from hod_edge.cli.fit import fit
+from hod_edge.cli.info import info
+from hod_edge.cli.output import plain_messages
+from hod_edge.cli.predict import predict
+
+
+@click.group(
+    commands=[fit, predict, evaluate, info],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="hod-edge")
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Tell when a camera sees something that it was not built for."""
+    context.with_resource(plain_messages())

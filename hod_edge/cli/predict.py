@@ -1,0 +1,46 @@
+"""hod-edge predict"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from hod_edge.cli.output import json_option, printable
+from hod_edge.errors import HodError
+from hod_edge.images.frames import Pixels, as_pixels
+from hod_edge.images.sources import image_files
+from hod_edge.images.stack import map_ahead
+from hod_edge.runtime.detector import Detector
+
+
+@click.command()
+@click.argument("model", type=Path)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=Path)
+@json_option
+def predict(model: Path, paths: tuple[Path, ...], as_json: bool) -> None:
+    """Give a verdict on each image, or on every image under each folder."""
+    files = [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
+    unreadable = 0
+    with Detector(model) as detector:
+        for file, pixels in zip(files, map_ahead(_read, files), strict=True):
+            if isinstance(pixels, HodError):
+                click.echo(f"Error: {printable(str(pixels))}", err=True)
+                unreadable += 1
+                continue
+            verdict = detector.predict(pixels)
+            if as_json:
+                click.echo(json.dumps({"path": str(file), **asdict(verdict)}))
+            else:
+                answer = "UNKNOWN" if verdict.is_ood else f"familiar: {verdict.label}"
+                figures = f"score {verdict.score:.3f}, p {verdict.p_value:.3f}"
+                click.echo(printable(f"{file}  {answer} ({figures})"))
+    if unreadable:
+        raise click.exceptions.Exit(1)
+
+
+def _read(file: Path) -> Pixels | HodError:
+    try:
+        return as_pixels(file)
+    except HodError as error:
+        return error

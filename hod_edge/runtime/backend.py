@@ -1,0 +1,32 @@
+"""What the detector needs from the hardware, and the choice of hardware."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from hod_edge.errors import HodError
+from hod_edge.images.frames import Pixels
+from hod_edge.model.parts import Model
+from hod_edge.runtime.cpu import CpuBackend
+
+
+class Backend(Protocol):
+    """Runs one variant of a model on cropped frames. Any thread may call it."""
+
+    device: str
+    variant: str
+
+    def encode(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
+        """The graph's `head` and `features`."""
+
+    def search(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
+        """Distances to the k nearest bank rows, and those rows: each (n, k), nearest first."""
+
+    def close(self) -> None: ...
+
+
+def open_backend(model: Model, device: str, threads: int | None) -> Backend:
+    if device not in ("auto", "cpu"):
+        raise HodError(f"device is 'auto' or 'cpu', not {device!r}.")
+    return CpuBackend(model, threads)

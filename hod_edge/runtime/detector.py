@@ -1,0 +1,113 @@
+"""Frames in, verdicts out."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from hod_edge.errors import HodError, HodWarning
+from hod_edge.images.frames import Frame, Pixels, as_frames, as_pixels
+from hod_edge.model.file import ModelPath, load_model, model_path
+from hod_edge.model.novelty import tangents
+from hod_edge.runtime.backend import Backend, open_backend
+from hod_edge.runtime.channel_check import ChannelCheck
+from hod_edge.runtime.verdict import UNKNOWN, Neighbour, Verdict, majority_label
+
+
+class Detector:
+    """Tells whether a frame is unlike the images that a model was fitted on.
+
+    `path` defaults to $HOD_EDGE_MODEL, else detector.hod in the working folder. A frame is a uint8
+    or uint16 array (H x W, or H x W x 1, 3 or 4), a PIL image or a file path. `channels` is the
+    order of arrays: "bgr" for OpenCV's. `threads` limits the CPU cores used. Any number of threads
+    may share one detector.
+    """
+
+    def __init__(
+        self,
+        path: ModelPath | None = None,
+        *,
+        device: str = "auto",
+        channels: str = "rgb",
+        threads: int | None = None,
+    ) -> None:
+        if channels not in ("rgb", "bgr"):
+            raise HodError(f"channels is 'rgb' or 'bgr', not {channels!r}.")
+        self.path = model_path(path)
+        self.model = load_model(self.path)
+        if self.model.settings.demo:
+            warnings.warn(
+                f"{self.path} is a demo model that knows only a few kinds of clothing. "
+                "Fit one on your own images with `hod-edge fit DATA`.",
+                HodWarning,
+                stacklevel=2,
+            )
+        backend = open_backend(self.model, device, threads)
+        self._backend: Backend | None = backend
+        self._variant = self.model.variants[backend.variant]
+        self._calibration = self.model.calibration(backend.variant)
+        self._bgr = channels == "bgr"
+        self._channel_check = ChannelCheck()
+        self.device = backend.device
+        self.threshold = self._calibration.threshold
+
+    def is_ood(self, frame: Frame) -> bool:
+        """Whether `frame` is something that the model was not built for."""
+        return float(self._search(frame)[0][-1]) > self.threshold
+
+    def predict(self, frame: Frame) -> Verdict:
+        """The verdict with its score, the class if there is one, and the nearest references."""
+        distances, rows = self._search(frame)
+        bank = self._variant.bank
+        labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
+        neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
+        score = float(distances[-1])
+        is_ood = score > self.threshold
+        return Verdict(
+            is_ood=is_ood,
+            score=score,
+            p_value=float(self._calibration.p_values(distances[-1])),
+            label=UNKNOWN if is_ood else majority_label(neighbours),
+            neighbours=neighbours,
+        )
+
+    def score(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
+        """One float32 per frame. Higher always means less familiar."""
+        return np.array([self._search(frame)[0][-1] for frame in as_frames(frames)], np.float32)
+
+    def embed(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
+        """Tangent vectors at the origin of hyperbolic space, (n, dim) float32."""
+        encoded = (self.backend.encode([self._pixels(frame)]) for frame in as_frames(frames))
+        rows = [tangents(*outputs, self._variant.novelty)[0] for outputs in encoded]
+        return np.array(rows, np.float32).reshape(-1, self.model.settings.dim)
+
+    @property
+    def backend(self) -> Backend:
+        if self._backend is None:
+            raise HodError("This detector is closed. Make a new Detector.")
+        return self._backend
+
+    def close(self) -> None:
+        """Release the encoder and any device memory now, rather than when collected."""
+        backend, self._backend = self._backend, None
+        if backend:
+            backend.close()
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _pixels(self, frame: Frame) -> Pixels:
+        return as_pixels(frame, self._bgr).cropped(self.model.settings.region)
+
+    def _search(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+        pixels = self._pixels(frame)
+        distances, rows = self.backend.search([pixels])
+        if isinstance(frame, np.ndarray):
+            self._channel_check.observe(pixels, distances[0, -1] > self.threshold, self._flags)
+        return distances[0], rows[0]
+
+    def _flags(self, pixels: Pixels) -> bool:
+        return bool(self.backend.search([pixels])[0][0, -1] > self.threshold)

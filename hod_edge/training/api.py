@@ -1,0 +1,43 @@
+"""`hod_edge.fit`, which imports torch only once it is called with something that can work."""
+
+from dataclasses import fields
+from importlib.util import find_spec
+from typing import Any
+
+from hod_edge.errors import HodError
+from hod_edge.images.sources import Data, open_source
+from hod_edge.model.file import DEFAULT_PATH, ModelPath, check_output, save_model
+from hod_edge.model.parts import Model
+from hod_edge.runtime.detector import Detector
+from hod_edge.training.options import FitOptions
+
+
+def fit(
+    data: Data,
+    dim: int = FitOptions.dim,
+    output: ModelPath = DEFAULT_PATH,
+    *,
+    progress: bool = True,
+    **options: Any,
+) -> Detector:
+    """Fit a detector on the images in `data`, write it to `output` and open it.
+
+    `options` are those of `FitOptions`, such as `false_alarm_rate` and `seed`. If anything fails,
+    a model already at `output` stays as it was.
+    """
+    if unknown := options.keys() - {field.name for field in fields(FitOptions)}:
+        raise HodError(f"fit has no option {', '.join(sorted(unknown))}. See docs/api.md.")
+    fit_file(data, output, FitOptions(dim=dim, **options), progress=progress)
+    return Detector(output)
+
+
+def fit_file(data: Data, output: ModelPath, options: FitOptions, *, progress: bool) -> Model:
+    source = open_source(data)
+    check_output(output)
+    if not all(map(find_spec, ("torch", "torchvision", "timm", "onnx"))):
+        raise HodError('Fitting needs the train extra. In the checkout: pip install -e ".[train]"')
+    from hod_edge.training.fit import fit_model
+
+    model = fit_model(source, options, progress=progress)
+    save_model(model, output)
+    return model

@@ -1,0 +1,89 @@
+"""Pretrained networks from timm, torchvision or a file, as a list of feature maps."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from hod_edge.errors import HodError
+
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_WEIGHT_FILES = (".bin", ".pt", ".pth", ".safetensors")
+
+
+class Backbone(nn.Module):
+    """Images in [0, 1], (n, 3, size, size) -> the last feature map at each resolution.
+
+    `source` is a timm name, a torchvision name, or a weights file named after either, such as
+    resnet18.a1_in1k.safetensors or mobilenet_v3_large-5c1a4163.pth.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, source: str, size: int) -> None:
+        super().__init__()
+        file = Path(source) if source.endswith(_WEIGHT_FILES) else None
+        if file and not file.is_file():
+            raise HodError(f"The backbone's weights file {file} does not exist.")
+        self.name = re.sub(r"-[0-9a-f]{8,}$", "", file.stem) if file else source
+        try:
+            self.stages = _load(self.name, file, size)
+        except HodError:
+            raise
+        except Exception as error:  # the libraries, and the clients under them, share no base
+            raise HodError(
+                f"Cannot load the backbone {source}: {str(error).splitlines()[0]} Check the name; "
+                "without a network, give a weights file as the backbone."
+            ) from error
+        inputs = getattr(self.stages, "pretrained_cfg", _IMAGENET)
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(inputs[key]).view(1, 3, 1, 1))
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.stages((images - self.mean) / self.std)
+
+
+def _load(name: str, file: Path | None, size: int) -> nn.Module:
+    if timm.is_model(name):
+        logging.getLogger("timm").setLevel(logging.ERROR)  # it reports the unused classifier
+        overlay = {"file": str(file), "custom_load": False} if file else None
+        fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+        sized: dict[str, Any] = {"img_size": size} if fixed else {}
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=overlay, features_only=True, **sized
+        )
+    if name in torchvision.models.list_models(torchvision.models):
+        network = torchvision.models.get_model(name, weights=None if file else "DEFAULT")
+        if file:
+            network.load_state_dict(timm.models.load_state_dict(str(file)))
+        return _TorchvisionStages(network)
+    raise HodError(
+        f"{name!r} is not a timm or torchvision model. Give such a name, or a weights file named "
+        "after one, such as resnet18.a1_in1k.safetensors."
+    )
+
+
+class _TorchvisionStages(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        children = dict(network.named_children())
+        if "features" in children:
+            self.layers = nn.ModuleList(children["features"].children())
+        elif "avgpool" in children:
+            self.layers = nn.ModuleList(list(children.values())[: list(children).index("avgpool")])
+        else:
+            raise HodError("This torchvision model has no plain stages. Use its timm name.")
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = {}
+        for layer in self.layers:
+            images = layer(images)
+            maps[int(images.shape[2])] = images
+        return list(maps.values())

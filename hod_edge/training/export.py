@@ -1,0 +1,51 @@
+"""From a torch network to the ONNX graph that a model stores."""
+
+import io
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from hod_edge.errors import HodError
+
+# The newest that TensorRT 10.3, on JetPack 6, is sure to read.
+OPSET, IR_VERSION = 17, 8
+
+
+class _FromBytes(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # TensorRT cannot transpose uint8, so the cast comes first.
+        return self.network(images.float().permute(0, 3, 1, 2) / 255)
+
+
+def export_graph(network: nn.Module, size: int) -> bytes:
+    """`network` takes images in [0, 1] and gives a tuple: the head, then perhaps the features."""
+    wrapped = _FromBytes(network).eval()
+    example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
+    buffer = io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that sizes are traced as constants, which they are
+        outputs = ["head", "features"][: len(wrapped(example))]
+        try:
+            # The tracing exporter writes opset 17 itself, in a fraction of the newer one's time.
+            torch.onnx.export(
+                wrapped,
+                (example,),
+                buffer,  # type: ignore[arg-type]
+                input_names=["images"],
+                output_names=outputs,
+                dynamic_axes={name: {0: "n"} for name in ["images", *outputs]},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        except RuntimeError as error:
+            reason = str(error).splitlines()[0]
+            raise HodError(f"This backbone does not export: {reason} Choose another.") from error
+    graph = onnx.load_from_string(buffer.getvalue())
+    graph.ir_version = IR_VERSION
+    return graph.SerializeToString()

@@ -1,0 +1,44 @@
+"""The low-rank whitening whose output the novelty coordinate is computed from."""
+
+import torch
+from torch import Tensor, nn
+
+_NUISANCE = 48  # directions in which a class varies most
+_BETWEEN = 63  # directions in which class means differ, at most
+_SHRINKAGE = 0.3  # of the mean variance
+
+
+class Whitening(nn.Module):
+    """Centred features (n, width) -> (n, rank), with Mahalanobis distances to the class means kept.
+
+    The covariance within classes is taken as a few strong directions over an even floor. Beside
+    those, the outputs span the class means, and the last one is the length of all that is left. A
+    full whitening matrix would outweigh the bank thirtyfold and detects no better.
+    """
+
+    basis: Tensor
+    gains: Tensor
+
+    def __init__(self, features: Tensor, classes: Tensor) -> None:
+        """`features` have mean zero, and `classes` count from 0."""
+        super().__init__()
+        means = torch.stack([features[classes == c].mean(0) for c in classes.unique()])
+        residuals = features - means[classes]
+        nuisance, variances = principal_axes(residuals, min(_NUISANCE, len(features) // 4))
+        between, _ = principal_axes(means, min(_BETWEEN, len(means) - 1))
+        # QR leaves the leading columns' directions as they are.
+        self.register_buffer("basis", torch.linalg.qr(torch.cat([nuisance, between], dim=1)).Q)
+        floor = _SHRINKAGE * residuals.square().mean() + 1e-6
+        variances = nn.functional.pad(variances, (0, self.basis.shape[1] + 1 - len(variances)))
+        self.register_buffer("gains", (floor / (variances + floor) / features.shape[1]).sqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        along = features @ self.basis
+        rest = features.square().sum(1, keepdim=True) - along.square().sum(1, keepdim=True)
+        return torch.cat([along, rest.clamp_min(0).sqrt()], dim=1) * self.gains
+
+
+def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` strongest directions (width, count) of centred rows, and their variances."""
+    _, lengths, axes = torch.svd_lowrank(rows, q=min(count + 16, *rows.shape), niter=4)
+    return axes[:, :count], lengths[:count].square() / len(rows)

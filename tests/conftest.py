@@ -1,0 +1,81 @@
+"""Real images, and one real model fitted on them, for every test."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+import hod_edge
+from hod_edge import sample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _load(path):
+    with np.load(path) as file:
+        return file["images"], file["classes"][file["labels"]]
+
+
+@pytest.fixture(scope="session")
+def training():
+    """Images (n, 28, 28) and class names; `known` and `unknown` are alike."""
+    return _load(sample.TRAIN)
+
+
+@pytest.fixture(scope="session")
+def known():
+    return _load(sample.TEST)
+
+
+@pytest.fixture(scope="session")
+def unknown():
+    return _load(sample.UNKNOWN)
+
+
+@pytest.fixture(scope="session")
+def write_folder():
+    """Save images as PNG files: in class folders if they have labels, else flat."""
+
+    def write(folder, images, labels=None):
+        for row, image in enumerate(images):
+            path = folder / ("" if labels is None else labels[row]) / f"{row}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(path)
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def training_folder(tmp_path_factory, training, write_folder):
+    images, labels = training
+    return write_folder(tmp_path_factory.mktemp("train"), images[:800], labels[:800])
+
+
+@pytest.fixture(scope="session")
+def fitted_path(request, tmp_path_factory):
+    """The default model of `training_folder`, read-only.
+
+    $HOD_EDGE_TEST_MODEL keeps it between runs, and lets the runtime be tested without torch.
+    """
+    path = Path(os.environ.get("HOD_EDGE_TEST_MODEL") or tmp_path_factory.mktemp("fit") / "m.hod")
+    if not path.exists():
+        hod_edge.fit(request.getfixturevalue("training_folder"), output=path, progress=False)
+    return path
+
+
+@pytest.fixture
+def model_copy(fitted_path, tmp_path):
+    """A copy of the fitted model that a test may change."""
+    return Path(shutil.copy(fitted_path, tmp_path / "detector.hod"))
+
+
+@pytest.fixture(scope="session")
+def detector(fitted_path):
+    with hod_edge.Detector(fitted_path, device="cpu") as opened:
+        yield opened
