@@ -23,6 +23,9 @@ class Backend(Protocol):
     def search(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
         """Distances to the k nearest bank rows, and those rows: each (n, k), nearest first."""
 
+    def update(self, model: Model) -> None:
+        """Take the bank and novelty arrays of `model`, whose graphs are those already running."""
+
     def close(self) -> None: ...
 
 

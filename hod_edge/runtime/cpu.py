@@ -16,21 +16,27 @@ class CpuBackend:
     variant = "fp32"
 
     def __init__(self, model: Model, threads: int | None) -> None:
-        variant = model.variants[self.variant]
-        self._settings, self._novelty = model.settings, variant.novelty
+        self._threads = threads
+        self._encoder = CpuEncoder(model.variants[self.variant].graph, threads)
+        self.update(model)
+
+    def update(self, model: Model) -> None:
+        settings, variant = model.settings, model.variants[self.variant]
         bank = variant.bank.tangents(variant.novelty)
-        self._index = LorentzIndex(bank, model.settings.curvature, "cpu", threads)
-        self._encoder = CpuEncoder(variant.graph, threads)
+        index = LorentzIndex(bank, settings.curvature, "cpu", self._threads)
+        self._size = settings.input_size
+        # One assignment, so that a search in another thread sees the old bank or the new one.
+        self._bank = index, variant.novelty, settings.k
 
     def encode(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
-        size = self._settings.input_size
-        images = np.empty((len(frames), size, size, 3), np.uint8)
+        images = np.empty((len(frames), self._size, self._size, 3), np.uint8)
         for frame, image in zip(frames, images, strict=True):
-            frame.resized(size, out=image)
+            frame.resized(self._size, out=image)
         return self._encoder(images)
 
     def search(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
-        return self._index.search(tangents(*self.encode(frames), self._novelty), self._settings.k)
+        index, novelty, k = self._bank
+        return index.search(tangents(*self.encode(frames), novelty), k)
 
     def close(self) -> None:
         """Nothing outlives the object."""
