@@ -6,7 +6,7 @@ import os
 import zlib
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
@@ -55,7 +55,13 @@ def check_output(path: ModelPath) -> None:
 
 
 def save_model(model: Model, path: ModelPath) -> None:
-    """Write atomically. The same model always gives the same bytes."""
+    """Write a new file atomically. To replace one that others may be changing, see store.py."""
+    with replacing(Path(path)) as file:
+        write_model(model, file)
+
+
+def write_model(model: Model, file: BinaryIO) -> None:
+    """The same model always gives the same bytes."""
     check_model(model)
     manifest: dict[str, Any] = {"format": FORMAT_VERSION, **asdict(model.settings), "variants": {}}
     arrays = {"trained_on": model.trained_on}
@@ -71,7 +77,7 @@ def save_model(model: Model, path: ModelPath) -> None:
             numbers = {key: getattr(novelty, key) for key in _NOVELTY_NUMBERS}
         manifest["variants"][name] = {"novelty": numbers}
 
-    with replacing(Path(path)) as file, ZipFile(file, "w") as archive:
+    with ZipFile(file, "w") as archive:
         archive.writestr(ZipInfo("manifest.json"), json.dumps(manifest, indent=2))
         for name, graph in graphs.items():
             archive.writestr(ZipInfo(name), graph)
@@ -80,7 +86,7 @@ def save_model(model: Model, path: ModelPath) -> None:
             buffer = io.BytesIO()
             np.save(buffer, array, allow_pickle=False)
             archive.writestr(ZipInfo(f"{name}.npy"), buffer.getvalue(), ZIP_DEFLATED)
-        _check_size(archive, path)
+        _check_size(archive, "The model")
 
 
 def load_model(path: ModelPath) -> Model:

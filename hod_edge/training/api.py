@@ -6,8 +6,9 @@ from typing import Any
 
 from hod_edge.errors import HodError
 from hod_edge.images.sources import Data, open_source
-from hod_edge.model.file import DEFAULT_PATH, ModelPath, check_output, save_model
+from hod_edge.model.file import DEFAULT_PATH, ModelPath, check_output
 from hod_edge.model.parts import Model
+from hod_edge.model.store import store_model
 from hod_edge.runtime.detector import Detector
 from hod_edge.training.options import FitOptions
 
@@ -39,5 +40,5 @@ def fit_file(data: Data, output: ModelPath, options: FitOptions, *, progress: bo
     from hod_edge.training.fit import fit_model
 
     model = fit_model(source, options, progress=progress)
-    save_model(model, output)
+    store_model(model, output)
     return model
