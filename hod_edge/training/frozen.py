@@ -12,6 +12,7 @@ from hod_edge.training.augment import DICE, augment, to_float
 from hod_edge.training.distributed import local_device
 from hod_edge.training.loop import seeded
 from hod_edge.training.methods import Embedded, Run, embed, encode, fit_run
+from hod_edge.training.novelty import Whitening
 
 INPUT_SIZE = 128
 NECK_WIDTH = 256
@@ -58,6 +59,13 @@ class FrozenFeatures:
         self.labels = torch.as_tensor(labels).long()
         self.count, self.width = features.shape
         self.neck_bytes = 4 * (self.width + 1) * NECK_WIDTH  # the standardisation folds into it
+
+    def whitened(self) -> tuple[np.ndarray, int]:
+        """What the novelty coordinate of each image is computed from, and that step's bytes."""
+        with seeded(0):
+            whitening = Whitening(self.inputs[: len(self.labels)], self.labels)
+        size = sum(array.nbytes for array in whitening.buffers())
+        return whitening(self.inputs[: self.count]).numpy(), size
 
     def train_and_embed(self, run: Run) -> Embedded:
         offsets = torch.tensor([0, self.count]).repeat(run.batch)

@@ -8,13 +8,13 @@ from hod_edge.statistics.metrics import auroc
 
 CANDIDATES = (1, 2, 5, 10, 20, 50, 100, 200, 300)
 
-_FLAT = 1e-12  # a curvature that float32 cannot tell from none
+FLAT = 1e-12  # a curvature that float32 cannot tell from none
 _WIDE = 160  # dimensions; from here a matrix product beats the index for a large batch
 
 
 def make_index(bank: np.ndarray, curvature: float) -> LorentzIndex:
     """A one-thread index. With a curvature of 0 its distances are Euclidean."""
-    return LorentzIndex(bank, curvature or _FLAT, device="cpu", threads=1)
+    return LorentzIndex(bank, curvature or FLAT, device="cpu", threads=1)
 
 
 def nearest(

@@ -1,0 +1,130 @@
+"""Every line of the study as rows of results, one per method, dimension and seed."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from hod_edge import geometry
+from hod_edge.evaluation.study.measure import Row, measure_knn, measure_scores, time_search
+from hod_edge.evaluation.study.networks import Networks
+from hod_edge.model.novelty import tangents
+from hod_edge.statistics.mahalanobis import OODMetric, compute_mahalanobis_distance
+from hod_edge.training.hyperplanes import classify, fit_classifier
+from hod_edge.training.methods import Embedded, Run
+from hod_edge.training.neighbours import FLAT
+from hod_edge.updates.clusters import balancing_weight, fit_novelty
+
+_FLOAT = 4  # bytes; "bytes" counts all that a detector stores beyond its backbone, as float32
+
+
+def measure_lines(networks: Networks) -> list[Row]:
+    """Trains whatever is not cached yet. Only the search times are measured anew on each call."""
+    plan, lines = networks.plan, _Lines(networks)
+    rows = list(lines.references()) if plan.frozen else []
+    for dim, method in tqdm(list(product(plan.dims, plan.methods)), "Study", disable=None):
+        for run in networks.runs(method, dim):
+            rows += lines.of_run(run)
+    return rows
+
+
+class _Lines:
+    def __init__(self, networks: Networks) -> None:
+        self.networks, self.splits = networks, networks.splits
+        self.neck_bytes = 0
+        if networks.plan.frozen:
+            self.neck_bytes = networks.frozen.neck_bytes
+            self.whitened, size = networks.frozen.whitened()
+            train, held_out, _ = self.splits.for_tuning(self.whitened)
+            self.novelty = fit_novelty(train, self.splits.train_labels, held_out, weight=1.0)
+            self.novelty_bytes = size + self.novelty.means.nbytes + 2 * self.novelty.centres.nbytes
+
+    def references(self) -> Iterator[Row]:
+        """Detectors on the backbone's features, with nothing trained."""
+        splits, features = self.splits, self.networks.backbone_features["features"]
+        width = features.shape[1]
+
+        def gaussians() -> list[Row]:
+            metric = OODMetric(features[splits.rows["train"]], splits.train_labels)
+            distances = compute_mahalanobis_distance(features, metric.means, metric.covariance)
+            classes, count = distances[splits.rows["test"]].argmin(1), len(metric.means)
+            # RMD needs only the span of the class means.
+            lines = {
+                "mahalanobis": (distances.min(1), (width + count) * width),
+                "rmd": (metric.compute_rmd(features), (width + count + 1) * count + width),
+            }
+            return [
+                {"line": line, "dim": width, "bytes": _FLOAT * floats}
+                | measure_scores(splits, scores, classes)
+                for line, (scores, floats) in lines.items()
+            ]
+
+        yield {"line": "knn", "dim": width} | self._knn(features, 0.0, 0, timed=True)
+        yield from self.networks.cache.json("gaussians", gaussians)
+        alone = measure_scores(splits, self.novelty.excess(self.whitened))
+        yield {"line": "novelty", "dim": 1, "bytes": self.novelty_bytes} | alone
+
+    def of_run(self, run: Run) -> Iterator[Row]:
+        found, timed = self.networks.embedded(run), run.seed == 0
+        name = {"dim": run.dim, "seed": run.seed}
+        stored = self.neck_bytes + found.head_bytes
+        plain = self._knn(found.embeddings, found.curvature, stored, timed)
+        yield {"line": run.method} | name | plain | _settings(run, found)
+
+        if run.method == "npos":
+            units = found.features / geometry.norm(found.features)[:, None]
+            yield {"line": "npos-features"} | name | self._knn(units, 0.0, self.neck_bytes, timed)
+        if run.method == "hod":
+            rows = self._cached("hyperplanes", found.embeddings, lambda: self._classifier(found))
+            yield from (name | row for row in rows)
+        if self.networks.plan.frozen:
+            points = self._with_novelty(found, plain["k"])
+            row = self._knn(points, found.curvature, stored + self.novelty_bytes, timed)
+            yield {"line": f"{run.method}+novelty"} | name | row
+
+    def _knn(self, points: np.ndarray, curvature: float, other_bytes: int, timed: bool) -> Row:
+        row = self._cached("knn", points, lambda: measure_knn(self.splits, points, curvature))
+        row["bytes"] = other_bytes + points[self.splits.rows["train"]].nbytes
+        if timed:
+            row["search_us"] = time_search(self.splits, points, curvature, row["k"])
+        return row
+
+    def _classifier(self, found: Embedded) -> list[Row]:
+        splits, stored = self.splits, self.neck_bytes + found.head_bytes
+        bank = found.embeddings[splits.rows["train"]]
+        hyperplanes = fit_classifier(bank, splits.train_labels, found.curvature)
+        classes, scores = classify(hyperplanes, found.embeddings, found.curvature)
+        stored += sum(weights.nbytes for weights in hyperplanes.parameters())
+        return [
+            {"line": f"hod-{name}", "bytes": stored}
+            | measure_scores(splits, score, classes[splits.rows["test"]])
+            for name, score in scores.items()
+        ]
+
+    def _with_novelty(self, found: Embedded, k: int) -> np.ndarray:
+        """One more coordinate, weighed against the head by the rule that `hod_edge.fit` uses."""
+        bank, held_out, _ = self.splits.for_tuning(found.embeddings)
+        curvature = found.curvature or FLAT
+        weight = balancing_weight(bank, held_out, k, curvature)
+        cap = self.novelty.cap / curvature**0.5  # a radius, so flat space has none
+        novelty = replace(self.novelty, weight=weight, cap=cap)
+        return tangents(found.embeddings, self.whitened, novelty)
+
+    def _cached(self, name: str, points: np.ndarray, compute: Callable[[], Any]) -> Any:
+        """Keyed by the points themselves, so a change to the novelty coordinate is noticed."""
+        digest = hashlib.sha256(np.ascontiguousarray(points).data).hexdigest()
+        return self.networks.cache.json((name, digest), compute)
+
+
+def _settings(run: Run, found: Embedded) -> Row:
+    radius = np.median(geometry.radius(found.embeddings, found.curvature))
+    return {
+        "temperature_factor": run.temperature_factor,
+        "rate_factor": run.rate_factor,
+        "curvature": round(found.curvature, 3),
+        "median_radius": round(float(radius), 3),
+    }

@@ -1,0 +1,56 @@
+"""One way of scoring images, measured on every test set."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from hod_edge.evaluation.study.splits import Splits
+from hod_edge.statistics import metrics
+from hod_edge.training.neighbours import choose_k, make_index, nearest
+
+Row = dict[str, Any]
+
+METRICS = {
+    "miss_rate": metrics.miss_rate,
+    "false_alarm_rate": metrics.false_alarm_rate,
+    "auroc": metrics.auroc,
+}
+_TIMED_QUERIES = 100
+
+
+def measure_scores(splits: Splits, scores: np.ndarray, classes: np.ndarray | None = None) -> Row:
+    """From one score per image, and the class given to each test image. Results are in percent."""
+    known, unknown_sets = scores[splits.rows["test"]], splits.near + splits.far
+    row: Row = {
+        metric: {
+            name: round(100 * function(known, scores[splits.rows[name]]), 2)
+            for name in unknown_sets
+        }
+        for metric, function in METRICS.items()
+    }
+    if classes is not None:
+        row["accuracy"] = round(100 * float(np.mean(classes == splits.test_labels)), 2)
+    return row
+
+
+def measure_knn(splits: Splits, points: np.ndarray, curvature: float) -> Row:
+    """The k-th neighbour's distance, with k chosen on validation. The nearest gives the class."""
+    bank, held_out, validation = splits.for_tuning(points)
+    k, area = choose_k(bank, held_out, validation, curvature)
+    first = splits.rows["test"].start
+    distances, rows = nearest(bank, points[first:], k, curvature)
+    scores = np.concatenate([np.full(first, np.nan), distances[:, -1]])
+    classes = splits.train_labels[rows[: len(splits.test_labels), 0]]
+    chosen = {"k": k, "validation_auroc": round(100 * area, 2)}
+    return chosen | measure_scores(splits, scores, classes)
+
+
+def time_search(splits: Splits, points: np.ndarray, curvature: float, k: int) -> float:
+    """Median microseconds for one known image's query, from Python, on one thread."""
+    index, times = make_index(points[splits.rows["train"]], curvature), []
+    for query in points[splits.rows["test"]][:_TIMED_QUERIES, None]:
+        start = time.perf_counter()
+        index.search(query, k)
+        times.append(time.perf_counter() - start)
+    return round(1e6 * float(np.median(times)), 1)

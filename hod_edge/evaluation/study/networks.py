@@ -1,0 +1,84 @@
+"""Tunes and trains a plan's networks, and remembers what they made of every image."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hod_edge.evaluation.study.cache import Cache
+from hod_edge.evaluation.study.plans import Plan
+from hod_edge.evaluation.study.splits import Splits
+from hod_edge.training.frozen import FrozenFeatures, pooled_features
+from hod_edge.training.methods import Embedded, Run
+from hod_edge.training.neighbours import choose_k
+from hod_edge.training.scratch import embed_images, train_resnet
+
+# Factors on the published values: first the best temperature, then at that one the best rate.
+_SEARCH = {"temperature_factor": (0.3, 1.0, 3.0, 10.0, 30.0), "rate_factor": (0.1, 0.3, 1.0, 3.0)}
+_TUNING_SEED = 100  # not among the reported ones, so that a lucky run is not reported
+# An ablation keeps the settings of its twin, so that the outlier term is the only difference.
+_TWINS = {"hod-synthesis": "hod", "cider": "npos"}
+
+
+class Networks:
+    def __init__(self, plan: Plan, splits: Splits, cache_folder: Path) -> None:
+        self.plan, self.splits = plan, splits
+        setting = "frozen" if plan.frozen else "scratch"
+        self.cache = Cache(cache_folder / f"{plan.backbone}-{setting}-{splits.digest}")
+
+    @cached_property
+    def backbone_features(self) -> dict[str, np.ndarray]:
+        backbone, images = self.plan.backbone, self.splits.images
+
+        def compute() -> dict[str, np.ndarray]:
+            training = images[self.splits.rows["train"]]
+            return {
+                "features": pooled_features(backbone, images),
+                "second_views": pooled_features(backbone, training, augmented=True),
+            }
+
+        return self.cache.arrays("backbone", compute)
+
+    @cached_property
+    def frozen(self) -> FrozenFeatures:
+        return FrozenFeatures(**self.backbone_features, labels=self.splits.train_labels)
+
+    def runs(self, method: str, dim: int) -> list[Run]:
+        """One run per seed, with the settings that did best on the validation outliers."""
+        run = replace(self.plan.run(_TWINS.get(method, method), dim), seed=_TUNING_SEED)
+        for name, values in _SEARCH.items() if self.plan.tuned else ():
+            changes: list[dict[str, Any]] = [{name: value} for value in values]
+            run = max((replace(run, **change) for change in changes), key=self._validation_auroc)
+        return [replace(run, method=method, seed=seed) for seed in range(self.plan.seeds)]
+
+    def embedded(self, run: Run) -> Embedded:
+        def compute() -> dict[str, Any]:
+            embedded = self._train(run)
+            if run.method != "npos":  # the only method that is also scored on its features
+                embedded = replace(embedded, features=np.empty(0))
+            return vars(embedded)
+
+        return Embedded(**self.cache.arrays(run, compute))
+
+    def _validation_auroc(self, run: Run) -> float:
+        def compute() -> float:
+            embedded = self._train(run)
+            return choose_k(*self.splits.for_tuning(embedded.embeddings), embedded.curvature)[1]
+
+        return self.cache.json(("validation", run), compute)
+
+    def _train(self, run: Run) -> Embedded:
+        if self.plan.frozen:
+            return self.frozen.train_and_embed(run)
+        splits, checkpoint = self.splits, self.cache.path(run, ".checkpoint")
+        trained = train_resnet(
+            run,
+            self.plan.backbone,
+            splits.images[splits.rows["train"]],
+            splits.train_labels,
+            checkpoint=checkpoint,
+            progress=f"{run.method} {run.dim}-d",
+        )
+        return embed_images(trained, splits.images)
