@@ -38,13 +38,13 @@ def compare(name: str, samples: int, dim: int, classes: int) -> dict[str, object
     (ours, our_time), (peers, peer_time) = (
         fit_and_score(m, *data) for m in (OODMetric, PeerMetric)
     )
-    ranks = [scores.argsort().argsort() for scores in (ours, peers)]
+    our_ranks, peer_ranks = (scores.argsort().argsort() for scores in (ours, peers))
     return {
         "data": f"{name}: {samples:,} x {dim}, {classes} classes",
         "ours, s": our_time,
         "peer, s": peer_time,
         "times faster": peer_time / our_time,
-        "rank correlation": np.corrcoef(*ranks)[0, 1],
+        "rank correlation": np.corrcoef(our_ranks, peer_ranks)[0, 1],
         "our AUROC": auroc(ours[:half], ours[half:]),
         "peer AUROC": auroc(peers[:half], peers[half:]),
     }

@@ -63,6 +63,15 @@ def test_outlier_terms_reach_the_features_once_they_start(method, twin):
     assert not torch.allclose(gradient(method, 99), gradient(twin, 99))
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_no_loss_reads_a_value_back_from_its_device(method):
+    """Meta tensors have no values, so whatever would make a GPU wait raises here."""
+    objective = Run(method).objective(nn.Identity(), 512, 100).to("meta")
+    features = torch.zeros(512, 512, device="meta", requires_grad=True)
+    objective.loss(features, torch.zeros(512, dtype=torch.long, device="meta"), 19_999).backward()
+    assert features.grad.shape == features.shape
+
+
 def test_the_default_run_is_the_papers():
     recipe = replace(Run().recipe(torch.device("cpu")), mixed_precision=False)
     assert recipe == Recipe(20_000, "adamw", rate=1e-3, warmup=400, decay=0.2)
