@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hod_edge.model.graph import check_graph
 from hod_edge.model.parts import Encodings, Model, Settings, Variant
 
 MAX_INPUT_SIZE = 1024
@@ -19,7 +20,11 @@ def check_model(model: Model) -> None:
     left, top, right, bottom = settings.region
     _require(0 <= left < right <= 1 and 0 <= top < bottom <= 1, f"region is {settings.region}")
     _check_array("trained_on", model.trained_on, "u", (model.trained_on.size,))
-    for variant in model.variants.values():
+    rate = settings.false_alarm_rate
+    _require(0 < rate < 1, f"false_alarm_rate is {rate}")
+    for name, variant in model.variants.items():
+        _require(name.isalnum(), f"a variant is named {name!r}")
+        check_graph(variant.graph)
         _check_variant(variant, settings)
 
 
@@ -32,6 +37,8 @@ def _check_variant(variant: Variant, settings: Settings) -> None:
         _check_array("novelty centres", novelty.centres, "f", (clusters,))
         _check_array("novelty spreads", novelty.spreads, "f", (clusters,))
         _check_array("novelty labels", novelty.labels, "U", (clusters,))
+        if added := len(novelty.shapes):
+            _check_array("novelty shapes", novelty.shapes, "f", (min(added, clusters), rank, rank))
         positive = np.array([*novelty.spreads, novelty.weight, novelty.cap])
         finite = np.isfinite([*positive, novelty.onset]).all()
         _require(finite and (positive > 0).all(), "the novelty scale is not a positive number")

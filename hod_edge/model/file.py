@@ -7,7 +7,7 @@ import zlib
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, BinaryIO
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 
@@ -24,13 +24,15 @@ DEFAULT_PATH = "detector.hod"
 ModelPath = str | os.PathLike[str]
 
 _ENCODINGS = ("bank", "calibration", "probes")
-_NOVELTY_ARRAYS = ("means", "centres", "spreads", "labels")
+_NOVELTY_ARRAYS = ("means", "centres", "spreads", "labels", "shapes")
 _NOVELTY_NUMBERS = ("weight", "onset", "cap")
 # What zipfile, json, NumPy and the dataclasses raise on bytes that they cannot make sense of.
 _DAMAGE = (
+    ArithmeticError,
     BadZipFile,
     EOFError,
     LookupError,
+    MemoryError,
     OSError,
     RuntimeError,
     TypeError,
@@ -73,8 +75,9 @@ def write_model(model: Model, file: BinaryIO) -> None:
             arrays |= {f"{name}/{part}/{k}": v for k, v in vars(getattr(variant, part)).items()}
         numbers = None
         if novelty := variant.novelty:
-            arrays |= {f"{name}/novelty/{key}": getattr(novelty, key) for key in _NOVELTY_ARRAYS}
             numbers = {key: getattr(novelty, key) for key in _NOVELTY_NUMBERS}
+            numbers["added_clusters"] = len(novelty.shapes)
+            arrays |= {f"{name}/novelty/{key}": getattr(novelty, key) for key in _NOVELTY_ARRAYS}
         manifest["variants"][name] = {"novelty": numbers}
 
     with ZipFile(file, "w") as archive:
@@ -116,10 +119,19 @@ def _check_size(archive: ZipFile, path: ModelPath) -> None:
         raise HodError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
 
 
+def _member(archive: ZipFile, name: str) -> bytes:
+    """Read whole, which checks its CRC, but never unpacked beyond the size that it declares."""
+    member = archive.getinfo(name)
+    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise ValueError(f"{name} is neither stored nor deflated")
+    with archive.open(member) as file:
+        return file.read(member.file_size + 1)
+
+
 def _read(archive: ZipFile, path: ModelPath) -> Model:
     def array(name: str) -> np.ndarray:
-        # Reading a member whole is what checks its CRC.
-        return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+        content = io.BytesIO(_member(archive, f"{name}.npy"))
+        return np.lib.format.read_array(content, allow_pickle=False)
 
     def variant(name: str, numbers: dict[str, Any] | None) -> Variant:
         encodings = {
@@ -128,12 +140,13 @@ def _read(archive: ZipFile, path: ModelPath) -> Model:
         }
         novelty = None
         if numbers is not None:
-            arrays: dict[str, Any] = {k: array(f"{name}/novelty/{k}") for k in _NOVELTY_ARRAYS}
+            present = _NOVELTY_ARRAYS if numbers.pop("added_clusters", 0) else _NOVELTY_ARRAYS[:-1]
+            arrays: dict[str, Any] = {k: array(f"{name}/novelty/{k}") for k in present}
             novelty = Novelty(**arrays, **numbers)
-        graph = archive.read(f"{name}/encoder.onnx")
+        graph = _member(archive, f"{name}/encoder.onnx")
         return Variant(graph, novelty, scores=array(f"{name}/scores"), **encodings)
 
-    manifest = json.loads(archive.read("manifest.json"))
+    manifest = json.loads(_member(archive, "manifest.json"))
     if manifest["format"] > FORMAT_VERSION:
         raise HodError(
             f"{path} needs a hod-edge that reads format version {manifest['format']}; this one "

@@ -6,7 +6,7 @@ low-rank features, and the last of the `dim` coordinates is computed from those.
 outside the graph, so that classes can come and go without rebuilding an engine.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Novelty:
     Each row of the arrays is one cluster of known images, and belongs to the class in `labels`.
     Held-out images of a cluster lie `centre` from its `mean`, and a tenth of them more than
     `spread` beyond that.
+
+    The graph whitens only the classes that it was fitted on. So the clusters added since, which
+    come last, each have a matrix in `shapes`: their distance is ``|(features - mean) @ shape|``.
     """
 
     means: np.ndarray  # (clusters, rank) float32
@@ -27,10 +30,16 @@ class Novelty:
     weight: float
     onset: float
     cap: float
+    # (added clusters, rank, rank) float32
+    shapes: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
 
     def excess(self, features: np.ndarray) -> np.ndarray:
         """In spreads beyond the centre of the best-fitting cluster: (n, rank) -> (n,)."""
-        return ((mean_distances(features, self.means) - self.centres) / self.spreads).min(1)
+        distances = mean_distances(features, self.means)
+        if added := len(self.shapes):
+            shaped = (features - self.means[-added:, None]) @ self.shapes
+            distances[:, -added:] = np.linalg.norm(shaped, axis=2).T
+        return ((distances - self.centres) / self.spreads).min(1)
 
     def coordinate(self, features: np.ndarray) -> np.ndarray:
         return (self.weight * (self.excess(features) - self.onset)).clip(0, self.cap)
