@@ -2,22 +2,29 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
 
 from hod_edge import sample
-from hod_edge.errors import HodError
+from hod_edge.errors import HodError, HodWarning
 from hod_edge.images.decode import SUFFIXES
 from hod_edge.images.frames import Frame, Pixels, as_pixels
+from hod_edge.images.lists import LIST_SUFFIXES, read_list
+from hod_edge.images.npz import Npz
+from hod_edge.images.video import VIDEO_SUFFIXES, Recording
 
 ONE_CLASS = "normal"  # the label of images that come without one
-_SPLITS = {"test", "val", "valid", "validation"}
+_FORMS = "a folder of images, a video, an .npz file, an image list (.txt), cifar10 or cifar100"
+_TRAINING = {"train", "training"}
+_HELD_OUT = {"test", "testing", "val", "valid", "validation"}
+# Listed although they cannot be read, so that they are reported and not silently passed over.
+_OTHER_IMAGES = {".avif", ".dng", ".heic", ".heif", ".jp2", ".jxl"}
 
 
 class Sample(NamedTuple):
@@ -30,35 +37,49 @@ class Sample(NamedTuple):
 class Source:
     """Images not yet decoded. `in_time_order` says that they are the frames of one recording."""
 
-    samples: Iterable[Sample]
+    samples: Iterable[Sample]  # may be gone through more than once
     count: int | None
     in_time_order: bool = False
     is_sample: bool = False  # the embedded one, which makes a model a demo
 
 
+@dataclass(frozen=True)
+class _Stream:
+    start: Callable[[], Iterator[Sample]]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self.start()
+
+
 Data = str | os.PathLike[str] | Source
 
 
-def open_source(data: Data) -> Source:
+def open_source(data: Data, split: str = "train") -> Source:
+    """`split` is the part of "cifar10" or "cifar100" to take, unless named as in "cifar10:test"."""
     if isinstance(data, Source):
         return data
     if not isinstance(data, str | os.PathLike):
         raise HodError(f"Data is given as a path, not as {type(data).__name__}.")
-    path = Path(data)
-    if path.is_dir():
+    path, suffix = Path(data), Path(data).suffix.lower()
+    if path.is_dir() and data != "":  # an unset shell variable is not the working folder
         return _listed(_folder(path))
-    if not path.exists():
-        raise HodError(f"{path} does not exist. Give a folder of images or an .npz file.")
-    if path.suffix.lower() == ".npz":
-        return replace(_npz(path), is_sample=path.resolve() == sample.TRAIN)
-    if path.suffix.lower() in SUFFIXES:
+    if not path.is_file():
+        if named := re.fullmatch(r"(cifar100?)(?::(\w+))?", str(data).lower()):
+            return _benchmark(named[1], named[2] or split)
+        raise HodError(f"{data or 'An empty path'} does not exist. Give {_FORMS}.")
+    if suffix in SUFFIXES:
         return _listed([_sample(path.name, ONE_CLASS, path)])
-    raise HodError(f"{path} is neither a folder of images nor an .npz file.")
+    if suffix in LIST_SUFFIXES:
+        return _image_list(path)
+    if suffix in VIDEO_SUFFIXES:
+        return _video(path)
+    if suffix == ".npz":
+        return _npz(path)
+    raise HodError(f"Cannot tell what {path} is from its extension. Give {_FORMS}.")
 
 
 def from_arrays(images: np.ndarray, labels: Sequence[object] | np.ndarray) -> Source:
-    pairs = enumerate(zip(images, labels, strict=True))
-    return _listed([_sample(f"#{row}", str(label), image) for row, (image, label) in pairs])
+    return _listed(list(_numbered(images, labels)))
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -85,12 +106,17 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             continue
         if path.is_dir():
             yield from _walk(path, above | {real})
-        elif path.suffix.lower() in SUFFIXES:
+        elif path.suffix.lower() in SUFFIXES | _OTHER_IMAGES:
             yield path
 
 
 def _sample(name: str, label: str, frame: Frame) -> Sample:
     return Sample(name, label, partial(as_pixels, frame))
+
+
+def _numbered(images: Iterable[np.ndarray], labels: Iterable[object]) -> Iterator[Sample]:
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        yield _sample(f"#{row}", str(label), image)
 
 
 def _listed(samples: list[Sample]) -> Source:
@@ -100,11 +126,10 @@ def _listed(samples: list[Sample]) -> Source:
 def _folder(folder: Path) -> list[Sample]:
     names = [path.relative_to(folder) for path in image_files(folder)]
     classes = {name.parts[0] for name in names if name.parent.parts}
-    by_lower_case = {name.lower(): name for name in classes}
-    if "train" in by_lower_case and _SPLITS & by_lower_case.keys():
+    training = [name for name in classes if name.lower() in _TRAINING]
+    if training and _HELD_OUT & {name.lower() for name in classes}:
         raise HodError(
-            f"{folder} holds splits, not classes. "
-            f"Name one of them, such as {folder / by_lower_case['train']}."
+            f"{folder} holds splits, not classes. Name one of them, such as {folder / training[0]}."
         )
     loose = [name for name in names if not name.parent.parts]
     if classes and loose:
@@ -119,19 +144,38 @@ def _folder(folder: Path) -> list[Sample]:
 
 
 def _npz(path: Path) -> Source:
-    try:
-        with np.load(path) as file:
-            arrays = {key: file[key] for key in ("images", "labels", "classes") if key in file}
-    except (BadZipFile, EOFError, OSError, TypeError, ValueError) as error:
-        raise HodError(f"Cannot read {path} as an .npz of plain arrays: {error}") from error
-    images = arrays.get("images")
-    if images is None or images.ndim not in (3, 4) or not len(images):
-        raise HodError(f"{path} needs an array 'images' of shape N x H x W or N x H x W x C.")
-    labels = arrays.get("labels", np.full(len(images), ONE_CLASS))
-    if labels.shape not in ((len(images),), (len(images), 1)):
-        raise HodError(f"{path} has {len(images)} images but labels of shape {labels.shape}.")
-    if "classes" in arrays and labels.dtype.kind in "iu":
-        if labels.min() < 0 or labels.max() >= arrays["classes"].size:
-            raise HodError(f"{path} has labels that are not positions in its array 'classes'.")
-        labels = arrays["classes"].ravel()[labels]
-    return from_arrays(images, labels.ravel().astype(str))
+    file = Npz(path)
+    labels = file.labels or [ONE_CLASS] * file.count
+    samples = _Stream(lambda: _numbered(file.images(), labels))
+    return Source(samples, file.count, is_sample=path.resolve() == sample.TRAIN)
+
+
+def _image_list(path: Path) -> Source:
+    return _listed([_sample(e.name, e.label or ONE_CLASS, e.path) for e in read_list(path)])
+
+
+def _video(path: Path) -> Source:
+    recording = Recording(path)
+    numbers = recording.spread()
+
+    def samples() -> Iterator[Sample]:
+        taken = 0
+        for number, pixels in recording.frames(numbers):
+            taken += 1
+            yield _sample(f"{path.name}#{number}", ONE_CLASS, pixels)
+        if taken < 0.9 * len(numbers):
+            warnings.warn(
+                f"{path} claims {recording.length} frames but ends before frame {numbers[taken]}. "
+                "It may have been cut off.",
+                HodWarning,
+                stacklevel=1,
+            )
+
+    return Source(_Stream(samples), len(numbers), in_time_order=True)
+
+
+def _benchmark(name: str, split: str) -> Source:
+    from hod_edge.images.benchmarks import load_benchmark  # slow to import, and seldom needed
+
+    images, labels, classes = load_benchmark(name, split)
+    return from_arrays(images, np.array(classes)[labels])

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.images.frames import WHOLE_FRAME, Pixels, Region
 from hod_edge.images.resize import resize
-from hod_edge.images.sources import Data, Sample, open_source
+from hod_edge.images.sources import Data, Sample, Source, open_source
 
 _THUMBNAIL = 12
 _Item = TypeVar("_Item")
@@ -34,6 +34,45 @@ def map_ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Itera
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def load_each(
+    source: Source,
+    prepare: Callable[[Pixels], _Result],
+    unreadable: list[str],
+    progress: str | None = None,
+) -> Iterator[tuple[int, Sample, _Result]]:
+    """Each readable sample, after its position and before its prepared pixels.
+
+    Why the others could not be read is added to `unreadable`, and given in one warning at the end.
+    """
+
+    def load(sample: Sample) -> tuple[Sample, _Result | HodError]:
+        try:
+            return sample, prepare(sample.load())
+        except HodError as error:
+            return sample, error
+
+    loaded = map_ahead(load, source.samples)
+    bar = tqdm(loaded, progress, source.count, leave=False, disable=not progress)
+    any_read = False
+    for position, (sample, result) in enumerate(bar):
+        if isinstance(result, HodError):
+            named = sample.name in str(result)
+            unreadable.append(str(result) if named else f"{sample.name}: {result}")
+        else:
+            any_read = True
+            yield position, sample, result
+    if not any_read:
+        raise HodError(" ".join(["No image could be read.", *unreadable[:1]]))
+    if unreadable:
+        heading = f"Unreadable images left out: {len(unreadable)}."
+        warnings.warn("\n  ".join([heading, *unreadable]), HodWarning, stacklevel=3)
+
+
+def image_hash(image: np.ndarray) -> int:
+    """Of an image as the encoder sees it. Part of the file format."""
+    return int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
 
 
 class ImageStack:
@@ -55,13 +94,9 @@ class ImageStack:
         self._places: list[tuple[int, int, tuple[int, ...], np.dtype]] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         entries: dict[int, tuple[str, str, np.ndarray]] = {}
-        loaded = map_ahead(self._load, source.samples)
+        loaded = load_each(source, self._prepare, self.unreadable, "Reading" if progress else None)
         try:
-            for item in tqdm(loaded, "Reading", source.count, leave=False, disable=not progress):
-                if isinstance(item, str):
-                    self.unreadable.append(item)
-                    continue
-                sample, stored, digest, thumbnail = item
+            for _, sample, (stored, digest, thumbnail) in loaded:
                 if digest in entries:
                     self.repeats += 1
                     continue
@@ -74,29 +109,17 @@ class ImageStack:
                 f"Cannot keep the resized images in {tempfile.gettempdir()}: {error.strerror}. "
                 "Make room there, or point TMPDIR elsewhere."
             ) from error
-        self._report_unreadable(any_read=bool(entries))
         self.hashes = np.array(list(entries), np.uint64)
         self.names, self.labels, self.thumbnails = map(
             np.array, zip(*entries.values(), strict=True)
         )
 
-    def _load(self, sample: Sample) -> tuple[Sample, np.ndarray, int, np.ndarray] | str:
-        try:
-            pixels: Pixels = sample.load().cropped(self._region)
-        except HodError as error:
-            return str(error)
+    def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray]:
+        pixels = pixels.cropped(self._region)
         image = pixels.resized(self.size)
-        digest = int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
         # Enlarging again when read is cheaper than storing the enlargement.
         stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
-        return sample, stored, digest, resize(image, _THUMBNAIL)
-
-    def _report_unreadable(self, any_read: bool) -> None:
-        if not any_read:
-            raise HodError(" ".join(["No image could be read.", *self.unreadable[:1]]))
-        if self.unreadable:
-            heading = f"Unreadable images left out: {len(self.unreadable)}."
-            warnings.warn("\n  ".join([heading, *self.unreadable]), HodWarning, stacklevel=3)
+        return stored, image_hash(image), resize(image, _THUMBNAIL)
 
     def __len__(self) -> int:
         return len(self._places)

@@ -70,5 +70,9 @@ class Model:
     variants: dict[str, Variant]  # always "fp32", from which FP16 is derived; perhaps "int8"
     trained_on: np.ndarray  # uint64 hashes of the images that calibration must never use
 
+    @property
+    def graphs(self) -> dict[str, bytes]:
+        return {name: variant.graph for name, variant in self.variants.items()}
+
     def calibration(self, variant: str = "fp32") -> Calibration:
         return Calibration(self.variants[variant].scores, self.settings.false_alarm_rate)

@@ -17,6 +17,15 @@ def previous_path(path: ModelPath) -> Path:
     return Path(f"{Path(path).resolve()}.previous")
 
 
+def file_stamp(path: ModelPath) -> tuple[int, int, int] | None:
+    """Something quick to read that differs once the file has been replaced."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
 def store_model(model: Model, path: ModelPath) -> None:
     """Put `model` in the place of whatever is at `path`."""
     with _only_writer(path):

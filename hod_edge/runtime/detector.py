@@ -9,8 +9,11 @@ from hod_edge.errors import HodError, HodWarning
 from hod_edge.images.frames import Frame, Pixels, as_frames, as_pixels
 from hod_edge.model.file import ModelPath, load_model, model_path
 from hod_edge.model.novelty import tangents
+from hod_edge.model.parts import Model
+from hod_edge.model.store import file_stamp
 from hod_edge.runtime.backend import Backend, open_backend
 from hod_edge.runtime.channel_check import ChannelCheck
+from hod_edge.runtime.gate import Gate
 from hod_edge.runtime.verdict import UNKNOWN, Neighbour, Verdict, majority_label
 
 
@@ -34,6 +37,7 @@ class Detector:
         if channels not in ("rgb", "bgr"):
             raise HodError(f"channels is 'rgb' or 'bgr', not {channels!r}.")
         self.path = model_path(path)
+        self._stamp = file_stamp(self.path)
         self.model = load_model(self.path)
         if self.model.settings.demo:
             warnings.warn(
@@ -42,31 +46,55 @@ class Detector:
                 HodWarning,
                 stacklevel=2,
             )
-        backend = open_backend(self.model, device, threads)
-        self._backend: Backend | None = backend
-        self._variant = self.model.variants[backend.variant]
-        self._calibration = self.model.calibration(backend.variant)
+        self._hardware, self._gate = (device, threads), Gate()
+        self._use(self.model, open_backend(self.model, device, threads))
         self._bgr = channels == "bgr"
         self._channel_check = ChannelCheck()
-        self.device = backend.device
+
+    def _use(self, model: Model, backend: Backend) -> None:
+        self.model, self.device = model, backend.device
+        self._backend: Backend | None = backend
+        self._variant = model.variants[backend.variant]
+        self._calibration = model.calibration(backend.variant)
         self.threshold = self._calibration.threshold
+
+    def reload(self) -> bool:
+        """Take up the model file if it has changed, and say whether it had.
+
+        Calls in other threads see the old model or the new one. If this raises, the old one stays.
+        """
+        stamp = file_stamp(self.path)
+        if stamp == self._stamp:
+            return False
+        self._stamp = stamp  # a file that fails is not read again until it changes again
+        model = load_model(self.path)
+        backend = self.backend
+        if model.graphs != self.model.graphs:
+            backend = open_backend(model, *self._hardware)
+        with self._gate.alone():
+            if backend is self.backend:
+                backend.update(model)
+            self._use(model, backend)
+        return True
 
     def is_ood(self, frame: Frame) -> bool:
         """Whether `frame` is something that the model was not built for."""
-        return float(self._search(frame)[0][-1]) > self.threshold
+        with self._gate:
+            return float(self._search(frame)[0][-1]) > self.threshold
 
     def predict(self, frame: Frame) -> Verdict:
         """The verdict with its score, the class if there is one, and the nearest references."""
-        distances, rows = self._search(frame)
-        bank = self._variant.bank
+        with self._gate:
+            distances, rows = self._search(frame)
+            bank, calibration, threshold = self._variant.bank, self._calibration, self.threshold
         labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
         neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
         score = float(distances[-1])
-        is_ood = score > self.threshold
+        is_ood = score > threshold
         return Verdict(
             is_ood=is_ood,
             score=score,
-            p_value=float(self._calibration.p_values(distances[-1])),
+            p_value=float(calibration.p_values(distances[-1])),
             label=UNKNOWN if is_ood else majority_label(neighbours),
             neighbours=neighbours,
         )
