@@ -6,8 +6,10 @@ from pkgutil import extend_path
 __path__ = extend_path(__path__, __name__)
 
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.model.store import undo
 from hod_edge.runtime.detector import Detector
 from hod_edge.runtime.verdict import Neighbour, Verdict
+from hod_edge.runtime.watching import Watch
 from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.mahalanobis import (
     OODMetric,
@@ -15,6 +17,7 @@ from hod_edge.statistics.mahalanobis import (
     compute_mean_and_covariance,
 )
 from hod_edge.training.api import fit
+from hod_edge.updates.api import bank_add, bank_remove, calibrate
 
 __all__ = [
     "Detector",
@@ -24,7 +27,12 @@ __all__ = [
     "Neighbour",
     "OODMetric",
     "Verdict",
+    "Watch",
+    "bank_add",
+    "bank_remove",
+    "calibrate",
     "compute_mahalanobis_distance",
     "compute_mean_and_covariance",
     "fit",
+    "undo",
 ]

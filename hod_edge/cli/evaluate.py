@@ -2,14 +2,17 @@
 
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hod_edge.cli.output import json_option, print_table
+from hod_edge.cli.output import device_option, json_option, print_table, printable
+from hod_edge.errors import HodError
 from hod_edge.evaluation.compare import compare, judge
 from hod_edge.images.sources import open_source
+from hod_edge.model.file import check_output
 from hod_edge.runtime.detector import Detector
 
 
@@ -20,21 +23,50 @@ from hod_edge.runtime.detector import Detector
     "--unknown", metavar="DATA...", required=True, multiple=True, help="Images to be flagged."
 )
 @click.argument("more_unknown", metavar="", nargs=-1)  # click's options take one value each
+@click.option("--report", type=Path, metavar="FILE.html", help="Also write a page with plots.")
+@click.option(
+    "--references",
+    metavar="DATA",
+    multiple=True,
+    help="What the model was fitted on or taught, for the report to picture.",
+)
+@device_option
 @json_option
 def evaluate(
-    model: Path, known: str, unknown: tuple[str, ...], more_unknown: tuple[str, ...], as_json: bool
+    model: Path,
+    known: str,
+    unknown: tuple[str, ...],
+    more_unknown: tuple[str, ...],
+    report: Path | None,
+    references: tuple[str, ...],
+    device: str,
+    as_json: bool,
 ) -> None:
     """Measure MODEL's false alarms and misses."""
+    if report:
+        _check_report(report)
     progress = sys.stderr.isatty()
-    sources = {name: open_source(name) for name in (*unknown, *more_unknown)}
-    with Detector(model) as detector:
+    sources = {name: open_source(name, "test") for name in (*unknown, *more_unknown)}
+    pictured = [open_source(name) for name in references]
+    with Detector(model, device=device) as detector:
         familiar = judge(detector, known, progress=progress)
         others = {name: judge(detector, data, progress=progress) for name, data in sources.items()}
         figures = compare(detector, familiar, others)
-    if as_json:
-        click.echo(json.dumps(figures))
-    else:
-        _print(figures)
+        if as_json:
+            click.echo(json.dumps(figures))
+        else:
+            _print(figures)
+        if report:
+            from hod_edge.evaluation.report.page import write_report
+
+            write_report(report, detector, familiar, others, pictured)
+            click.echo(f"Wrote {printable(str(report))}", err=True)
+
+
+def _check_report(path: Path) -> None:
+    if not all(map(find_spec, ("jinja2", "matplotlib"))):
+        raise HodError("The report needs an extra: pip install 'hod-edge[report]'")
+    check_output(path, ".html")
 
 
 def _print(figures: dict[str, Any]) -> None:

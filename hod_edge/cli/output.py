@@ -9,6 +9,7 @@ import click
 from hod_edge.errors import HodError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device_option = click.option("--device", default="auto", help="auto, cpu or cuda.")
 
 
 @contextmanager

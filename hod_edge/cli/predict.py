@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from hod_edge.cli.output import json_option, printable
+from hod_edge.cli.output import device_option, json_option, printable
 from hod_edge.errors import HodError
 from hod_edge.images.frames import Pixels, as_pixels
 from hod_edge.images.sources import image_files
@@ -17,12 +17,13 @@ from hod_edge.runtime.detector import Detector
 @click.command()
 @click.argument("model", type=Path)
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=Path)
+@device_option
 @json_option
-def predict(model: Path, paths: tuple[Path, ...], as_json: bool) -> None:
+def predict(model: Path, paths: tuple[Path, ...], device: str, as_json: bool) -> None:
     """Give a verdict on each image, or on every image under each folder."""
     files = [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
     unreadable = 0
-    with Detector(model) as detector:
+    with Detector(model, device=device) as detector:
         for file, pixels in zip(files, map_ahead(_read, files), strict=True):
             if isinstance(pixels, HodError):
                 click.echo(f"Error: {printable(str(pixels))}", err=True)

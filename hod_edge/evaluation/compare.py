@@ -1,13 +1,12 @@
 """A detector's verdicts on known and unknown images, and the figures that follow from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from hod_edge.images.sources import Data, open_source
-from hod_edge.images.stack import map_ahead
+from hod_edge.images.sources import Data, Source, open_source
+from hod_edge.images.stack import load_each
 from hod_edge.runtime.detector import Detector
 from hod_edge.runtime.verdict import Verdict, majority_label
 from hod_edge.statistics import metrics
@@ -15,11 +14,14 @@ from hod_edge.statistics import metrics
 
 @dataclass(frozen=True)
 class Judged:
-    """One verdict for each image of a source, beside the image's own name and label."""
+    """One verdict for each readable image of a source, beside its position, name and label."""
 
-    names: list[str]
-    labels: list[str]
-    verdicts: list[Verdict]
+    source: Source
+    positions: list[int] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
 
     @property
     def scores(self) -> np.ndarray:
@@ -31,10 +33,10 @@ class Judged:
 
 
 def judge(detector: Detector, data: Data, *, progress: bool = False) -> Judged:
-    """An unreadable image is an error here: leaving it out would change the figures."""
-    source, judged = open_source(data), Judged([], [], [])
-    loaded = map_ahead(lambda sample: (sample, sample.load()), source.samples)
-    for sample, pixels in tqdm(loaded, "Scoring", source.count, leave=False, disable=not progress):
+    judged = Judged(open_source(data, "test"))
+    title = "Scoring" if progress else None
+    for position, sample, pixels in load_each(judged.source, lambda p: p, judged.unreadable, title):
+        judged.positions.append(position)
         judged.names.append(sample.name)
         judged.labels.append(sample.label)
         judged.verdicts.append(detector.predict(pixels))
@@ -42,17 +44,20 @@ def judge(detector: Detector, data: Data, *, progress: bool = False) -> Judged:
 
 
 def compare(detector: Detector, known: Judged, unknown: dict[str, Judged]) -> dict[str, Any]:
-    """Every rate is a share from 0 to 1. See docs/cli.md for the keys."""
+    """Every rate is a share from 0 to 1. See docs/report.md for the keys."""
     return {
         "threshold": detector.threshold,
         "known": {
             "images": len(known.names),
+            "unreadable": len(known.unreadable),
             "false_alarms": known.flagged_share,
             "accuracy": _accuracy(detector, known),
+            "classes": _per_class(known),
         },
         "unknown": {
             name: {
                 "images": len(other.names),
+                "unreadable": len(other.unreadable),
                 "misses": 1 - other.flagged_share,
                 "fpr95": metrics.miss_rate(known.scores, other.scores),
                 "fpr95_openood": metrics.false_alarm_rate(known.scores, other.scores),
@@ -64,9 +69,19 @@ def compare(detector: Detector, known: Judged, unknown: dict[str, Judged]) -> di
     }
 
 
+def _per_class(known: Judged) -> dict[str, dict[str, float]]:
+    flags: dict[str, list[bool]] = {}
+    for label, verdict in zip(known.labels, known.verdicts, strict=True):
+        flags.setdefault(label, []).append(verdict.is_ood)
+    return {
+        label: {"images": len(own), "false_alarms": sum(own) / len(own)}
+        for label, own in sorted(flags.items())
+    }
+
+
 def _accuracy(detector: Detector, known: Judged) -> float | None:
     """Of the neighbours' vote, flagged or not, on the images whose label the model has."""
-    classes = set(detector.model.variants["fp32"].bank.labels.tolist())
+    classes = set(detector.model.classes)
     right = [
         majority_label(verdict.neighbours) == label
         for verdict, label in zip(known.verdicts, known.labels, strict=True)

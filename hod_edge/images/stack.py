@@ -8,10 +8,9 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.images.frames import WHOLE_FRAME, Pixels, Region
@@ -54,7 +53,7 @@ def load_each(
             return sample, error
 
     loaded = map_ahead(load, source.samples)
-    bar = tqdm(loaded, progress, source.count, leave=False, disable=not progress)
+    bar = _bar(progress, source.count, loaded)
     any_read = False
     for position, (sample, result) in enumerate(bar):
         if isinstance(result, HodError):
@@ -68,6 +67,12 @@ def load_each(
     if unreadable:
         heading = f"Unreadable images left out: {len(unreadable)}."
         warnings.warn("\n  ".join([heading, *unreadable]), HodWarning, stacklevel=3)
+
+
+def _bar(title: str | None, total: int | None, items: Iterable[Any] | None = None) -> Any:
+    from tqdm import tqdm  # a tenth of a detector's start-up, which never needs it
+
+    return tqdm(items, title, total, leave=False, disable=not title)
 
 
 def image_hash(image: np.ndarray) -> int:
@@ -136,7 +141,7 @@ class ImageStack:
 
     def batches(self, rows: np.ndarray, progress: str | None = None) -> Iterator[np.ndarray]:
         """The images of `rows`, a few at a time. `progress` titles a progress bar."""
-        with tqdm(desc=progress, total=len(rows), leave=False, disable=not progress) as bar:
+        with _bar(progress, len(rows)) as bar:
             for start in range(0, len(rows), 16):
                 images = self[rows[start : start + 16]]
                 yield images

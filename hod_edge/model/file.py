@@ -46,11 +46,11 @@ def model_path(path: ModelPath | None = None) -> Path:
     return Path(path if path is not None else os.environ.get("HOD_EDGE_MODEL") or DEFAULT_PATH)
 
 
-def check_output(path: ModelPath) -> None:
+def check_output(path: ModelPath, suffix: str = ".hod") -> None:
     """Refuse, before any work, a path that cannot be written or that holds something else."""
     path = Path(path)
-    if path.is_dir() or (path.exists() and path.suffix != ".hod" and path.stat().st_size):
-        raise HodError(f"{path} exists and is not a .hod file. Choose another output.")
+    if path.is_dir() or (path.exists() and path.suffix.lower() != suffix and path.stat().st_size):
+        raise HodError(f"{path} exists and is not a {suffix} file. Choose another output.")
     folder = next(folder for folder in path.resolve().parents if folder.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise HodError(f"Cannot write {path}: {folder} is not a writable folder.")

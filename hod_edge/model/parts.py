@@ -71,6 +71,10 @@ class Model:
     trained_on: np.ndarray  # uint64 hashes of the images that calibration must never use
 
     @property
+    def classes(self) -> list[str]:
+        return np.unique(self.variants["fp32"].bank.labels).tolist()
+
+    @property
     def graphs(self) -> dict[str, bytes]:
         return {name: variant.graph for name, variant in self.variants.items()}
 

@@ -14,18 +14,34 @@ def summarise(model: Model) -> dict[str, Any]:
     settings, variant, calibration = model.settings, model.variants["fp32"], model.calibration()
     classes, counts = np.unique(variant.bank.labels, return_counts=True)
     index = LorentzIndex(variant.bank.tangents(variant.novelty), settings.curvature, "cpu")
+    arrays = vars(variant.novelty).values() if variant.novelty else ()
     return {
         **asdict(settings),
         "classes": classes.tolist(),
         "rows_per_class": counts.tolist(),
         "bank_rows": len(index),
         "bank_bytes": index.nbytes,
+        "novelty_bytes": sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)),
         "graph_bytes": len(variant.graph),
         "variants": list(model.variants),
         "threshold": calibration.threshold,
         "calibration_images": len(variant.calibration),
         "false_alarm_range": calibration.false_alarm_range(),
     }
+
+
+def per_class(model: Model) -> dict[str, dict[str, Any]]:
+    """For each class, its bank rows, its held-out images and the share of those flagged."""
+    variant, classes = model.variants["fp32"], {}
+    flagged = variant.scores > model.calibration().threshold
+    for label in model.classes:
+        own = flagged[variant.calibration.labels == label]
+        classes[label] = {
+            "bank_rows": int((variant.bank.labels == label).sum()),
+            "held_out": len(own),
+            "false_alarms": float(own.mean()) if len(own) else None,
+        }
+    return classes
 
 
 def describe(model: Model) -> str:

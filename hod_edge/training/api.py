@@ -11,6 +11,7 @@ from hod_edge.model.parts import Model
 from hod_edge.model.store import store_model
 from hod_edge.runtime.detector import Detector
 from hod_edge.training.options import FitOptions
+from hod_edge.updates.threshold import settled
 
 
 def fit(
@@ -39,6 +40,6 @@ def fit_file(data: Data, output: ModelPath, options: FitOptions, *, progress: bo
         raise HodError('Fitting needs the train extra. In the checkout: pip install -e ".[train]"')
     from hod_edge.training.fit import fit_model
 
-    model = fit_model(source, options, progress=progress)
+    model = settled(fit_model(source, options, progress=progress), source.in_time_order)
     store_model(model, output)
     return model

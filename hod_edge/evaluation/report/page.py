@@ -1,0 +1,98 @@
+"""Filling in the report's template."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from hod_edge import geometry
+from hod_edge.atomic import replacing
+from hod_edge.evaluation.compare import Judged, compare
+from hod_edge.evaluation.report import plots
+from hod_edge.evaluation.report.pictures import Shown, find_references, show
+from hod_edge.images.sources import Source
+from hod_edge.model.summary import summarise
+from hod_edge.runtime.detector import Detector
+
+_WORST, _PLOTTED = 8, 400  # images of each set
+
+
+def write_report(
+    path: Path,
+    detector: Detector,
+    known: Judged,
+    unknown: dict[str, Judged],
+    references: Sequence[Source] = (),
+) -> None:
+    """A model holds no pixels, so its references are pictured only if found in `references`."""
+    sets, threshold = [known, *unknown.values()], detector.threshold
+    worst = [_worst(judged, threshold, familiar=judged is known) for judged in sets]
+    shown = [
+        show(detector, judged, np.union1d(rows, _spread(len(judged.names))))
+        for judged, rows in zip(sets, worst, strict=True)
+    ]
+    cases = [
+        [_case(detector, judged, own, row, known, shown[0]) for row in rows]
+        for judged, own, rows in zip(sets, shown, worst, strict=True)
+    ]
+    names = (case["verdict"].neighbours[0].name for group in cases for case in group)
+    variant = detector.model.variants[detector.backend.variant]
+    bank = variant.bank[_spread(len(variant.bank))].tangents(variant.novelty)
+    scores, curvature = [judged.scores for judged in sets], detector.model.settings.curvature
+
+    page = _template().render(
+        name=detector.path.name,
+        device=detector.device,
+        model=summarise(detector.model),
+        figures=compare(detector, known, unknown),
+        colours=plots.colours(len(sets)),
+        bank_colour=plots.BANK,
+        histograms=plots.histograms(scores, threshold),
+        roc=plots.roc(scores, threshold),
+        trade_off=plots.trade_off(scores, threshold),
+        disk=plots.disk(bank, [own.tangents for own in shown], curvature),
+        cases=cases,
+        references=find_references(detector, references, names),
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _spread(count: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, _PLOTTED), dtype=int)
+
+
+def _worst(judged: Judged, threshold: float, familiar: bool) -> np.ndarray:
+    """The rows judged wrongly, the farthest from the threshold first."""
+    scores = judged.scores
+    wrong = np.flatnonzero((scores > threshold) == familiar)
+    return wrong[np.argsort(-np.abs(scores[wrong] - threshold), kind="stable")[:_WORST]]
+
+
+def _case(
+    detector: Detector, judged: Judged, own: Shown, row: int, known: Judged, others: Shown
+) -> dict[str, Any]:
+    """With the nearest accepted known image, to stand in for a reference without a picture."""
+    place, curvature = int(own.rows.searchsorted(row)), detector.model.settings.curvature
+    distances = geometry.distance(own.tangents[place], others.tangents, curvature)
+    distances[known.scores[others.rows] > detector.threshold] = np.inf
+    nearest = int(distances.argmin())
+    stand_in = {"name": known.names[others.rows[nearest]], "picture": others.thumbnails[nearest]}
+    return {
+        "name": judged.names[row],
+        "picture": own.thumbnails[place],
+        "verdict": judged.verdicts[row],
+        "stand_in": stand_in if np.isfinite(distances[nearest]) else None,
+    }
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["base64"] = lambda content: b64encode(content).decode()
+    environment.filters["percent"] = lambda share: "-" if share is None else f"{share:.1%}"
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))

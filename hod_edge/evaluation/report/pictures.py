@@ -1,0 +1,61 @@
+"""The images that the report shows, read again from their sources."""
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from hod_edge.evaluation.compare import Judged
+from hod_edge.images.frames import Pixels
+from hod_edge.images.sources import Source
+from hod_edge.images.stack import image_hash, load_each
+from hod_edge.runtime.detector import Detector
+
+_SIDE = 128
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Some `rows` of a judged set, ascending, with their tangents and JPEG thumbnails."""
+
+    rows: np.ndarray
+    tangents: np.ndarray
+    thumbnails: list[bytes]
+
+
+def show(detector: Detector, judged: Judged, rows: np.ndarray) -> Shown:
+    wanted = {judged.positions[row] for row in rows}
+    samples = (sample for place, sample in enumerate(judged.source.samples) if place in wanted)
+    tangents, thumbnails = [], []
+    for _, _, pixels in load_each(replace(judged.source, samples=samples), lambda p: p, []):
+        tangents.append(detector.embed(pixels)[0])
+        thumbnails.append(_thumbnail(detector, pixels))
+    return Shown(rows, np.array(tangents), thumbnails)
+
+
+def find_references(
+    detector: Detector, sources: Sequence[Source], names: Iterable[str]
+) -> dict[tuple[str, str], bytes]:
+    """Thumbnails by label and name. An image counts only if it is the very one in the bank."""
+    settings, bank = detector.model.settings, detector.model.variants[detector.backend.variant].bank
+    labels = dict(zip(bank.hashes.tolist(), bank.labels.tolist(), strict=True))
+    # By the last part alone, in case the folder was given from another level.
+    wanted = {name.rpartition("/")[2] for name in names}
+    own_names = dict(zip(bank.hashes.tolist(), bank.names.tolist(), strict=True))
+    found = {}
+    for source in sources:
+        samples = [sample for sample in source.samples if sample.name.rpartition("/")[2] in wanted]
+        for _, _, pixels in load_each(Source(samples, None), lambda p: p, []) if samples else ():
+            digest = image_hash(pixels.cropped(settings.region).resized(settings.input_size))
+            if digest in labels:
+                found[labels[digest], own_names[digest]] = _thumbnail(detector, pixels)
+    return found
+
+
+def _thumbnail(detector: Detector, pixels: Pixels) -> bytes:
+    content = io.BytesIO()
+    image = pixels.cropped(detector.model.settings.region).resized(_SIDE)
+    Image.fromarray(image).save(content, "JPEG", quality=85)
+    return content.getvalue()
