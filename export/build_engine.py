@@ -5,22 +5,31 @@ from pathlib import Path
 import click
 
 from hod_edge import HodError, sample
+from hod_edge.cli.build_engine import precision_option, print_report
 from hod_edge.cli.info import print_model
 from hod_edge.cli.output import plain_messages
 from hod_edge.model.file import DEFAULT_PATH, load_model, model_path
 from hod_edge.model.parts import Model
 from hod_edge.training.api import fit_file
 from hod_edge.training.options import FitOptions
+from hod_edge.updates.engine import prepare_engine, why_no_engine
 
 
 @click.command(help=__doc__)
 @click.option("--dim", type=int, help="Dimensions of the embedding, 2 to 64. [default: 16]")
-@click.option("--data", help=f"Fit on these images and write {DEFAULT_PATH}.")
+@click.option("--data", help=f"Fit on these images, write {DEFAULT_PATH} and compare verdicts.")
 @click.option("--model", "path", type=Path, help="Use this model. [default: Detector()'s]")
-def main(dim: int | None, data: str | None, path: Path | None) -> None:
+@precision_option
+def main(dim: int | None, data: str | None, path: Path | None, precision: str | None) -> None:
     with plain_messages():
         model, path = obtain_model(dim, data, path)
         print_model(model, path)
+        images: list[str | Path] = [data] if data else []
+        if precision == "int8" and model.settings.demo and not images:
+            images = [sample.TRAIN]
+        # Unless a precision was asked for, a machine without engines has nothing to compare.
+        images = images if precision or not why_no_engine() else []
+        print_report(prepare_engine(path, precision, images, progress=True))
 
 
 def obtain_model(dim: int | None, data: str | None, path: Path | None) -> tuple[Model, Path]:

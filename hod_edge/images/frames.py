@@ -9,6 +9,7 @@ from PIL import Image
 
 from hod_edge.errors import HodError
 from hod_edge.images.decode import check_size, image_array, read_image
+from hod_edge.images.device import CudaArray, DeviceArray, device_array
 from hod_edge.images.resize import resize
 
 Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
@@ -18,7 +19,7 @@ WHOLE_FRAME: Region = (0.0, 0.0, 1.0, 1.0)
 class Pixels(NamedTuple):
     """A checked frame: H x W x C, uint8 or uint16, with 1, 3 or 4 channels."""
 
-    array: np.ndarray
+    array: Any  # a NumPy array or, for the CUDA back end only, a DeviceArray
     bgr: bool = False
 
     def cropped(self, region: Region) -> "Pixels":
@@ -29,10 +30,15 @@ class Pixels(NamedTuple):
         return Pixels(self.array[_span(top, bottom, height), _span(left, right, width)], self.bgr)
 
     def resized(self, size: int, out: np.ndarray | None = None) -> np.ndarray:
+        if isinstance(self.array, DeviceArray):
+            raise HodError(
+                "The frame is in GPU memory, and this runs on the CPU. Copy it to a NumPy array, "
+                'or open the detector with device="cuda".'
+            )
         return resize(self.array, size, bgr=self.bgr, out=out)
 
 
-Frame = np.ndarray | Image.Image | str | os.PathLike[str] | Pixels
+Frame = np.ndarray | Image.Image | str | os.PathLike[str] | CudaArray | Pixels
 
 
 def _span(start: float, stop: float, length: int) -> slice:
@@ -60,6 +66,8 @@ def as_pixels(frame: Frame, bgr: bool = False) -> Pixels:
         return Pixels(_checked(image_array(frame)))
     if isinstance(frame, str | os.PathLike):
         return Pixels(_checked(read_image(frame)))
+    if on_gpu := device_array(frame):
+        return Pixels(_checked(on_gpu), bgr)
     if frame is None:
         raise HodError(
             "The frame is None, which is what a failed camera or file read gives. "
@@ -72,7 +80,8 @@ def as_pixels(frame: Frame, bgr: bool = False) -> Pixels:
 
 def as_frames(frames: Any) -> Iterable[Frame]:
     """Several frames as they are, and a single one as a list of one."""
-    if isinstance(frames, np.ndarray):
+    frames = device_array(frames) or frames
+    if isinstance(frames, np.ndarray | DeviceArray):
         # Three axes are one frame, unless no axis at either end can be the channels.
         grey_batch = frames.ndim == 3 and frames.shape[0] > 4 and frames.shape[2] >= 16
         several = frames.ndim == 4 or grey_batch
@@ -81,11 +90,11 @@ def as_frames(frames: Any) -> Iterable[Frame]:
     return frames if several else [frames]
 
 
-def _checked(array: np.ndarray) -> np.ndarray:
+def _checked(array: Any) -> Any:
     shape = array.shape
     if array.size == 0:
         raise HodError(f"The frame is empty: its shape is {shape}. Check the camera read or crop.")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
+    if array.dtype.kind == "f" and isinstance(array, np.ndarray) and not np.isfinite(array).all():
         raise HodError("The frame holds non-finite values (NaN or infinity). Pass uint8 pixels.")
     if array.dtype.kind != "u" or array.itemsize > 2:
         raise HodError(

@@ -24,14 +24,9 @@ def resize(
         bgr: Whether the first channel is blue.
         out: A contiguous uint8 array, (size, size, 3), to fill and return.
     """
-    height, width, channels = pixels.shape
     if not 1 <= size <= MAX_SIZE:
         raise HodError(f"Cannot resize to {size} pixels. Choose a size from 1 to {MAX_SIZE}.")
-    if not (1 <= height <= MAX_SIDE and 1 <= width <= MAX_SIDE) or channels not in (1, 3, 4):
-        raise HodError(
-            f"Cannot resize an image of shape {pixels.shape}. "
-            f"Give it sides of 1 to {MAX_SIDE} pixels and 1, 3 or 4 channels."
-        )
+    check_shape(pixels.shape)
     if out is None:
         out = np.empty((size, size, 3), np.uint8)
     elif out.shape != (size, size, 3) or out.dtype != np.uint8 or not out.flags.carray:
@@ -41,6 +36,15 @@ def resize(
         pixels = pixels.astype(pixels.dtype.newbyteorder("="))
     _fill(out, pixels[..., 2::-1] if bgr else pixels)
     return out
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    height, width, channels = shape
+    if not (1 <= height <= MAX_SIDE and 1 <= width <= MAX_SIDE) or channels not in (1, 3, 4):
+        raise HodError(
+            f"Cannot resize an image of shape {shape}. "
+            f"Give it sides of 1 to {MAX_SIDE} pixels and 1, 3 or 4 channels."
+        )
 
 
 def _fill(out: np.ndarray, pixels: np.ndarray) -> None:

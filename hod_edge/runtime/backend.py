@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hod_edge.errors import HodError
+from hod_edge.cuda.choice import open_on_gpu
 from hod_edge.images.frames import Pixels
 from hod_edge.model.parts import Model
 from hod_edge.runtime.cpu import CpuBackend
@@ -16,6 +16,8 @@ class Backend(Protocol):
 
     device: str
     variant: str
+    precision: str
+    batch: int  # frames worth giving it at once
 
     def encode(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
         """The graph's `head` and `features`."""
@@ -30,6 +32,9 @@ class Backend(Protocol):
 
 
 def open_backend(model: Model, device: str, threads: int | None) -> Backend:
-    if device not in ("auto", "cpu"):
-        raise HodError(f"device is 'auto' or 'cpu', not {device!r}.")
-    return CpuBackend(model, threads)
+    def open_cuda() -> Backend:
+        from hod_edge.runtime.cuda import CudaBackend
+
+        return CudaBackend(model)
+
+    return open_on_gpu(device, open_cuda) or CpuBackend(model, threads)

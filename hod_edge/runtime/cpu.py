@@ -13,7 +13,8 @@ from hod_edge.search.index import LorentzIndex
 
 class CpuBackend:
     device = "cpu"
-    variant = "fp32"
+    variant = precision = "fp32"
+    batch = 1
 
     def __init__(self, model: Model, threads: int | None) -> None:
         self._threads = threads

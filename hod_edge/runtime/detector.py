@@ -1,11 +1,13 @@
 """Frames in, verdicts out."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.images.device import DeviceArray
 from hod_edge.images.frames import Frame, Pixels, as_frames, as_pixels
 from hod_edge.model.file import ModelPath, load_model, model_path
 from hod_edge.model.novelty import tangents
@@ -21,9 +23,9 @@ class Detector:
     """Tells whether a frame is unlike the images that a model was fitted on.
 
     `path` defaults to $HOD_EDGE_MODEL, else detector.hod in the working folder. A frame is a uint8
-    or uint16 array (H x W, or H x W x 1, 3 or 4), a PIL image or a file path. `channels` is the
-    order of arrays: "bgr" for OpenCV's. `threads` limits the CPU cores used. Any number of threads
-    may share one detector.
+    or uint16 array (H x W, or H x W x 1, 3 or 4), a PIL image or a file path; on CUDA, also an
+    array in GPU memory. `channels` is the order of arrays: "bgr" for OpenCV's. `threads` limits the
+    CPU cores used. Any number of threads may share one detector.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class Detector:
         self._channel_check = ChannelCheck()
 
     def _use(self, model: Model, backend: Backend) -> None:
-        self.model, self.device = model, backend.device
+        self.model, self.device, self.precision = model, backend.device, backend.precision
         self._backend: Backend | None = backend
         self._variant = model.variants[backend.variant]
         self._calibration = model.calibration(backend.variant)
@@ -80,12 +82,12 @@ class Detector:
     def is_ood(self, frame: Frame) -> bool:
         """Whether `frame` is something that the model was not built for."""
         with self._gate:
-            return float(self._search(frame)[0][-1]) > self.threshold
+            return float(self._search([frame])[0][0, -1]) > self.threshold
 
     def predict(self, frame: Frame) -> Verdict:
         """The verdict with its score, the class if there is one, and the nearest references."""
         with self._gate:
-            distances, rows = self._search(frame)
+            (distances,), (rows,) = self._search([frame])
             bank, calibration, threshold = self._variant.bank, self._calibration, self.threshold
         labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
         neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
@@ -101,12 +103,14 @@ class Detector:
 
     def score(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
         """One float32 per frame. Higher always means less familiar."""
-        return np.array([self._search(frame)[0][-1] for frame in as_frames(frames)], np.float32)
+        scores = [s for batch in self._batches(frames) for s in self._search(batch)[0][:, -1]]
+        return np.array(scores, np.float32)
 
     def embed(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
         """Tangent vectors at the origin of hyperbolic space, (n, dim) float32."""
-        encoded = (self.backend.encode([self._pixels(frame)]) for frame in as_frames(frames))
-        rows = [tangents(*outputs, self._variant.novelty)[0] for outputs in encoded]
+        batches = (list(map(self._pixels, batch)) for batch in self._batches(frames))
+        encoded = map(self.backend.encode, batches)
+        rows = [row for outputs in encoded for row in tangents(*outputs, self._variant.novelty)]
         return np.array(rows, np.float32).reshape(-1, self.model.settings.dim)
 
     @property
@@ -130,12 +134,22 @@ class Detector:
     def _pixels(self, frame: Frame) -> Pixels:
         return as_pixels(frame, self._bgr).cropped(self.model.settings.region)
 
-    def _search(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-        pixels = self._pixels(frame)
-        distances, rows = self.backend.search([pixels])
-        if isinstance(frame, np.ndarray):
-            self._channel_check.observe(pixels, distances[0, -1] > self.threshold, self._flags)
-        return distances[0], rows[0]
+    def _batches(self, frames: Iterable[Frame] | Frame) -> Iterator[list[Frame]]:
+        several = as_frames(frames)
+        # Any other iterable may be a camera that refills one buffer, so it is never read ahead.
+        at_rest = isinstance(several, list | tuple | np.ndarray | DeviceArray)
+        size, remaining = self.backend.batch if at_rest else 1, iter(several)
+        while batch := list(islice(remaining, size)):
+            yield batch
+
+    def _search(self, frames: Sequence[Frame]) -> tuple[np.ndarray, np.ndarray]:
+        batch = list(map(self._pixels, frames))
+        distances, rows = self.backend.search(batch)
+        for place, frame in enumerate(frames):
+            if isinstance(frame, np.ndarray) or isinstance(batch[place].array, DeviceArray):
+                flagged = distances[place, -1] > self.threshold
+                self._channel_check.observe(batch[place], flagged, self._flags)
+        return distances, rows
 
     def _flags(self, pixels: Pixels) -> bool:
         return bool(self.backend.search([pixels])[0][0, -1] > self.threshold)

@@ -3,17 +3,23 @@
 import math
 import os
 from bisect import bisect_right
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hod_edge import _native
+from hod_edge.cuda.choice import open_on_gpu
 from hod_edge.errors import HodError
 
 # Of sqrt(curvature) * |tangent|. Here one float32 step in the ball is half a unit of distance.
 MAX_RADIUS = 16.0
 MAX_ROWS = 2**32 - 1
+MAX_CUDA_K = 1024
 
+# Below this, the CPU has answered a query before a kernel has started.
+_ROWS_WORTH_A_GPU = 10_000
 _WHOLE = (int, np.integer)
 _REAL = (float, np.floating, *_WHOLE)
 
@@ -24,7 +30,8 @@ class LorentzIndex:
     Args:
         tangents: (rows, dim) tangent vectors at the origin. They are copied, as float32.
         curvature: c > 0; the space has sectional curvature -c.
-        device: "auto", "cpu" or "cuda".
+        device: "cpu", "cuda", or "auto" for CUDA if there is a GPU and the bank has 10,000 rows.
+            A `k` above 1,024 is searched on the CPU in any case.
         threads: The most threads that share one call's queries; by default, one per usable core.
     """
 
@@ -39,7 +46,6 @@ class LorentzIndex:
             raise HodError(f"curvature is {curvature!r}. Pass a finite number above 0, such as 1.")
         if threads is not None and not (isinstance(threads, _WHOLE) and threads >= 1):
             raise HodError(f"threads is {threads!r}. Pass 1 or more, or None for every core.")
-        self.device = _choose_device(device)
         self.curvature = float(curvature)
 
         bank = _checked_tangents(tangents, "tangents", self.curvature)
@@ -49,7 +55,13 @@ class LorentzIndex:
                 f"The bank is empty or too large: it has {self._rows} rows. "
                 f"Pass 1 to {MAX_ROWS} tangents."
             )
-        self._backend = _CpuSearch(bank, self.curvature, threads)
+        if device == "auto" and self._rows < _ROWS_WORTH_A_GPU:
+            device = "cpu"
+        cuda = open_on_gpu(device, lambda: _cuda_search(bank, self.curvature))
+        self.device = "cuda" if cuda else "cpu"
+        self._backend: _Search = cuda or _CpuSearch(bank, self.curvature, threads)
+        if cuda:
+            self._bank, self._threads = bank.copy(), threads
 
     def __len__(self) -> int:
         return self._rows
@@ -82,7 +94,12 @@ class LorentzIndex:
                 f"The queries have {queries.shape[1]} dimensions and the bank has {self.dim}. "
                 "Embed both with the same model."
             )
-        return self._backend.search(queries, int(k))
+        beyond_cuda = self.device == "cuda" and k > MAX_CUDA_K
+        return (self._spare if beyond_cuda else self._backend).search(queries, int(k))
+
+    @cached_property
+    def _spare(self) -> "_CpuSearch":
+        return _CpuSearch(self._bank, self.curvature, self._threads)
 
 
 def rows_within(limit_bytes: int, dim: int) -> int:
@@ -91,6 +108,18 @@ def rows_within(limit_bytes: int, dim: int) -> int:
         raise HodError(f"dim is {dim}. Pass 1 or more.")
     counts = range(1, MAX_ROWS + 1)
     return bisect_right(counts, limit_bytes, key=lambda count: _native.Index.nbytes(count, dim))
+
+
+class _Search(Protocol):
+    nbytes: int
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+def _cuda_search(bank: np.ndarray, curvature: float) -> _Search:
+    from hod_edge.search.index_cuda import CudaSearch
+
+    return CudaSearch(bank, curvature)
 
 
 class _CpuSearch:
@@ -112,14 +141,6 @@ def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def _choose_device(device: str) -> str:
-    if device == "cuda":
-        raise HodError('LorentzIndex cannot search on CUDA. Pass device="cpu" or "auto".')
-    if device not in ("auto", "cpu"):
-        raise HodError(f'device is {device!r}. Pass "auto", "cpu" or "cuda".')
-    return "cpu"
 
 
 def _checked_tangents(values: ArrayLike, name: str, curvature: float) -> np.ndarray:

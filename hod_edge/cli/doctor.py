@@ -1,0 +1,23 @@
+"""hod-edge doctor"""
+
+import json
+from pathlib import Path
+
+import click
+
+from hod_edge.cli.build_engine import print_report
+from hod_edge.cli.output import json_option
+
+
+@click.command()
+@click.argument("model", type=Path, required=False)
+@json_option
+def doctor(model: Path | None, as_json: bool) -> None:
+    """Say what will run where on this machine, and what is missing. Builds no engine."""
+    from hod_edge.runtime.diagnosis import diagnose
+
+    report = diagnose(model)
+    if as_json:
+        click.echo(json.dumps(report))
+    else:
+        print_report(report)

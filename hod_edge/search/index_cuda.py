@@ -1,0 +1,145 @@
+"""The host's side of nearest.cu, for arguments that are already checked."""
+
+import ctypes
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hod_edge import geometry
+from hod_edge.cuda.driver import gpu
+from hod_edge.cuda.kernel import fields, load_kernel
+from hod_edge.cuda.memory import Pinned
+from hod_edge.cuda.stream import Stream
+from hod_edge.errors import HodError
+from hod_edge.search.index import MAX_CUDA_K, MAX_RADIUS
+
+MAX_DIM = 4096  # a query and its list must fit in shared memory
+FOUND = np.dtype([("row", "<u4"), ("distance", "<f4")])  # lorentz.h's Neighbour
+
+_TILE_ROWS = 128
+_SHARED_BYTES = 48 << 10
+_MOST_QUERIES = 16  # per block: 64 running sums in each thread's registers
+_STAGING_BYTES = 32 << 20
+
+
+class _Search(ctypes.Structure):
+    _fields_ = (
+        *fields(ctypes.c_void_p, "bank heads features clusters shapes found"),
+        *fields(ctypes.c_double, "sqrt_curvature max_norm"),
+        *fields(ctypes.c_int, "quads queries k rank cluster_count first_shaped"),
+        *fields(ctypes.c_float, "growth weight onset cap"),
+    )
+
+
+class Tiling(NamedTuple):
+    """The constants that nearest.cu is compiled for."""
+
+    dim: int
+    queries: int
+    threads: int
+    capacity: int
+
+    @classmethod
+    def choose(cls, dim: int, k: int, queries_per_multiprocessor: int) -> "Tiling":
+        """A block takes as many queries as leave no multiprocessor idle, to share the loads."""
+        capacity = max(256, 1 << (2 * k - 1).bit_length())
+        fitting = _SHARED_BYTES // (8 * capacity + 4 * dim + 64)
+        queries = min(max(queries_per_multiprocessor, 1), fitting, _MOST_QUERIES)
+        queries = 1 << queries.bit_length() - 1
+        # 512 threads read a compact bank, up to 2,048 rows, without looping.
+        return cls(dim, queries, 512 if queries == 1 else 256, capacity)
+
+    @property
+    def options(self) -> list[str]:
+        return [f"-D{name.upper()}={value}" for name, value in self._asdict().items()]
+
+
+def shuffled(rows: int) -> np.ndarray:
+    """The order in which the kernel meets a bank's rows."""
+    return np.random.default_rng(0).permutation(rows)
+
+
+def _tiles(tangents: np.ndarray, curvature: float) -> np.ndarray:
+    rows, dim = tangents.shape
+    order = shuffled(rows)
+    table = np.zeros((rows + -rows % _TILE_ROWS, dim + -dim % 4 + 2), np.float32)
+    table[:rows, :dim], table[:rows, -2] = geometry.poincare(
+        tangents[order].astype(np.float64), curvature
+    )
+    table[rows:, -2] = np.nan
+    words = table.view(np.uint32)
+    words[:rows, -1] = order
+    return words.reshape(-1, _TILE_ROWS, table.shape[1]).swapaxes(1, 2)
+
+
+class DeviceBank:
+    """A bank in device memory. With a model's `Novelty`, it computes the last coordinate too."""
+
+    def __init__(
+        self, stream: Stream, tangents: np.ndarray, curvature: float, novelty: Any = None
+    ) -> None:
+        rows, self.dim = tangents.shape
+        if self.dim > MAX_DIM:
+            raise HodError(f"The bank has {self.dim} dimensions, and CUDA takes up to {MAX_DIM}.")
+        self._stream, self._tiles = stream, stream.upload(_tiles(tangents, curvature))
+        self.nbytes = self._tiles.nbytes
+        self._search = search = _Search(bank=self._tiles.address, quads=(rows + 3) // 4)
+        search.sqrt_curvature, search.max_norm = curvature**0.5, MAX_RADIUS / curvature**0.5
+        if novelty:
+            table = np.column_stack([novelty.means, novelty.centres, novelty.spreads])
+            self._clusters, self._shapes = stream.upload(table), stream.upload(novelty.shapes)
+            search.clusters, search.shapes = self._clusters.address, self._shapes.address
+            search.cluster_count, search.rank = novelty.means.shape
+            search.first_shaped = len(novelty.means) - len(novelty.shapes)
+            search.weight, search.onset, search.cap = novelty.weight, novelty.onset, novelty.cap
+
+    def enqueue(self, queries: int, k: int, heads: int, features: int, found: int) -> None:
+        """Queue the search. The last three are addresses, and `found` gets (queries, k) FOUND."""
+        if k > MAX_CUDA_K:
+            raise HodError(f"k is {k}, and CUDA takes up to {MAX_CUDA_K}.")
+        tiling = Tiling.choose(self.dim, k, queries // gpu().multiprocessors)
+        search = self._search
+        search.queries, search.k = queries, k
+        search.heads, search.features, search.found = heads, features, found
+        # A stage then fills at most the list's free room, unless it is four deviations unlucky.
+        search.growth = (tiling.capacity - k) / (k + 6 * k**0.5 + 4)
+        kernel = load_kernel("search/nearest.cu", *tiling.options)
+        kernel.launch(self._stream, -(-queries // tiling.queries), tiling.threads, search)
+
+
+class CudaSearch:
+    """For queries on the host. The kernel reads and writes pinned memory, each byte once."""
+
+    def __init__(self, bank: np.ndarray, curvature: float) -> None:
+        self._lock = threading.Lock()
+        with gpu():
+            self._stream = Stream()
+            self._bank = DeviceBank(self._stream, bank, curvature)
+            self._queries = self._found = Pinned(0)
+        self.nbytes = self._bank.nbytes
+        self.search(bank[:1], 1)  # so that a GPU that cannot search says so now
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        distances = np.empty((len(queries), k), np.float32)
+        rows = np.empty((len(queries), k), np.int64)
+        step = _STAGING_BYTES // max(k * FOUND.itemsize, 4 * self._bank.dim)
+        with gpu(), self._lock:
+            for start in range(0, len(queries), step):
+                part = slice(start, start + step)
+                found = self._search(queries[part], k)
+                distances[part], rows[part] = found["distance"], found["row"]
+        return distances, rows
+
+    def _search(self, queries: np.ndarray, k: int) -> np.ndarray:
+        count = len(queries)
+        if self._queries.nbytes < queries.nbytes:
+            self._queries = Pinned(queries.nbytes)
+        if self._found.nbytes < count * k * FOUND.itemsize:
+            self._found = Pinned(count * k * FOUND.itemsize)
+        self._queries.view(np.float32)[: queries.size] = queries.ravel()
+        try:
+            self._bank.enqueue(count, k, self._queries.address, 0, self._found.address)
+        finally:
+            self._stream.synchronize()
+        return self._found.view(FOUND)[: count * k].reshape(count, k)
