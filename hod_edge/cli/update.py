@@ -69,7 +69,10 @@ def _print(update: api.Update, path: Path, as_json: bool) -> None:
     before, after = update.before.calibration(), update.after.calibration()
     classes, (low, high) = per_class(update.after), after.false_alarm_range()
     if as_json:
-        figures = {"threshold": after.threshold, "threshold_before": before.threshold}
+        figures: dict[str, Any] = {
+            "threshold": after.threshold,
+            "threshold_before": before.threshold,
+        }
         figures |= {"false_alarm_range": [low, high], "images": update.images, "classes": classes}
         click.echo(json.dumps(figures))
         return

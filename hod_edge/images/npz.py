@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -55,7 +55,7 @@ class Npz:
         return labels.ravel().astype(str).tolist()
 
     @contextmanager
-    def _open(self) -> Iterator[np.lib.npyio.NpzFile]:
+    def _open(self) -> Iterator[Any]:
         try:
             with self._path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
                 yield file

@@ -70,9 +70,9 @@ def bank_add(
                     encode, stack, np.r_[taught, held], "Adding" if progress else None
                 )
                 added, held_out = rows[: len(taught)], rows[len(taught) :]
-                clusters = _cluster_features(encode, stack, taught, added)
+                views = _view_features(encode, stack, taught)
                 variants[name] = with_images(
-                    old.variants[name], old.settings, added, held_out, clusters
+                    old.variants[name], old.settings, added, held_out, views
                 )
                 flagged = _flagged(replace(old, variants=variants), name, added)
                 images["still_flagged"] = max(images["still_flagged"], int(flagged.sum()))
@@ -195,18 +195,13 @@ def _split_new(model: Model, stack: ImageStack) -> tuple[np.ndarray, np.ndarray]
     return np.flatnonzero(new & ~held), np.flatnonzero(held)
 
 
-def _cluster_features(
-    encode: Encode, stack: ImageStack, rows: np.ndarray, added: Encodings
-) -> dict[str, np.ndarray]:
-    clusters = {}
-    for label in np.unique(added.labels).tolist():
-        members = added.labels == label
-        clusters[label] = added.features[members]
-        if members.sum() < FEW:
-            views = jittered(stack[rows[members]], 4 * FEW)
-            features = [encode(batch)[1] for batch in np.array_split(views, 8)]
-            clusters[label] = np.concatenate([clusters[label], *features])
-    return clusters
+def _view_features(encode: Encode, stack: ImageStack, rows: np.ndarray) -> dict[str, np.ndarray]:
+    features = {}
+    for label in np.unique(stack.labels[rows]).tolist():
+        if len(members := rows[stack.labels[rows] == label]) < FEW:
+            batches = np.array_split(jittered(stack[members], 4 * FEW), 8)
+            features[label] = np.concatenate([encode(batch)[1] for batch in batches])
+    return features
 
 
 def _calibration_rows(model: Model, stack: ImageStack) -> np.ndarray:

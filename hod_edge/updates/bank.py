@@ -21,21 +21,23 @@ def with_images(
     settings: Settings,
     added: Encodings,
     held_out: Encodings,
-    clusters: Mapping[str, np.ndarray],
+    views: Mapping[str, np.ndarray],
 ) -> Variant:
     """`added` go into the bank and `held_out` into the calibration, each class with a cluster.
 
-    `clusters` are, by label, the features to fit those on.
+    `views` are the features of jittered copies, for each class with too few images.
     """
     before = _threshold(variant, settings)
     calibration = variant.calibration + held_out
     candidates = [variant.novelty]
     if novelty := variant.novelty:
-        for label, features in clusters.items():
-            novelty = with_cluster(novelty, features, label, before, settings.false_alarm_rate)
+        labels, rate = np.unique(added.labels).tolist(), settings.false_alarm_rate
+        for label in labels:
+            features = added.features[added.labels == label]
+            novelty = with_cluster(novelty, label, features, views.get(label), before, rate)
         # Held-out images outside their cluster score very high. Where the calibration is small
         # they would lift the threshold of every class, and a wider cluster costs far less.
-        candidates = [widened(novelty, len(clusters), factor) for factor in _WIDENINGS]
+        candidates = [widened(novelty, len(labels), factor) for factor in _WIDENINGS]
 
     tried = []
     for novelty in candidates:

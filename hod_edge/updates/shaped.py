@@ -22,31 +22,38 @@ def jittered(images: np.ndarray, count: int) -> np.ndarray:
     """`count` views of `images` in turn, each a little shifted, lighter or darker, and noisy."""
     rng, size = np.random.default_rng(0), images.shape[1]
     views = np.empty((count, size, size, 3), np.uint8)
-    for place, view in enumerate(views):
-        top, bottom, left, right = rng.integers(0, size // 20 + 1, 4)
-        resize(
-            images[place % len(images), top : size - bottom, left : size - right], size, out=view
-        )
-        noise = rng.normal(0, rng.uniform(0, 2), view.shape)
-        view[...] = (view * rng.uniform(0.92, 1.08) + noise).round().clip(0, 255)
+    for place, strength in enumerate(rng.random(count)):
+        top, bottom, left, right = (strength * rng.uniform(0, size / 16, 4)).astype(int)
+        view = resize(images[place % len(images), top : size - bottom, left : size - right], size)
+        change = view * rng.uniform(-0.1, 0.1) + rng.uniform(-8, 8) + rng.normal(0, 2, view.shape)
+        views[place] = (view + strength * change).round().clip(0, 255)
     return views
 
 
 def with_cluster(
-    novelty: Novelty, features: np.ndarray, label: str, threshold: float, rate: float
+    novelty: Novelty,
+    label: str,
+    features: np.ndarray,
+    views: np.ndarray | None,
+    threshold: float,
+    rate: float,
 ) -> Novelty:
     """Add a cluster that takes in all but about `rate` of the images like these, and little else.
 
-    Its coordinate is zero for most of them, and rises to `threshold` across a narrow rim.
+    Its coordinate is zero for most of them, and rises to `threshold` across a narrow rim. `views`
+    are the features of jittered copies, which stand in for the images that a handful lacks.
     """
-    mean, shape = _gaussian(features)
+    points = features if views is None else np.concatenate([features, views])
+    mean, shape = _gaussian(points)
     # Images lie closer to a shape fitted on themselves than fresh ones will. Folds are runs,
     # because neighbours in a folder or a recording are often near-copies.
     fresh = []
-    for fold in np.array_split(np.arange(len(features)), _FOLDS):
-        fold_mean, fold_shape = _gaussian(np.delete(features, fold, axis=0))
-        fresh.append(np.linalg.norm((features[fold] - fold_mean) @ fold_shape, axis=1))
+    for fold in np.array_split(np.arange(len(points)), _FOLDS):
+        fold_mean, fold_shape = _gaussian(np.delete(points, fold, axis=0))
+        fresh.append(np.linalg.norm((points[fold] - fold_mean) @ fold_shape, axis=1))
     inner = np.quantile(np.concatenate(fresh), 1 - min(3 * rate, 0.5))
+    if views is not None:  # each of a handful was picked, so none is an outlier
+        inner = max(inner, np.linalg.norm((features - mean) @ shape, axis=1).max())
     spread = max(_RIM * inner, 1e-6) * novelty.weight / max(threshold, 1e-6)
 
     def longer(array: np.ndarray, row: object) -> np.ndarray:

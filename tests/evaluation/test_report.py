@@ -1,0 +1,73 @@
+import base64
+import io
+import os
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hod_edge import Detector, bank_remove, sample
+from hod_edge.evaluation.compare import judge
+from hod_edge.evaluation.report.page import write_report
+from hod_edge.images.frames import as_pixels
+from hod_edge.images.sources import from_arrays, open_source
+
+MARKUP = """<script>alert("$x^$ {{ 7*7 }}")&amp; 猫"""
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+    def embedded(self, kind):
+        links = (link.split(",") for link in self.links)
+        return [base64.b64decode(data) for head, data in links if kind in head]
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return Detector(Path(__file__).parents[1] / "format1.hod", device="cpu")
+
+
+def assert_pictures(jpeg, image):
+    shown = np.asarray(Image.open(io.BytesIO(jpeg)), int)
+    assert np.abs(shown - as_pixels(image).resized(128)).mean() < 2
+
+
+def test_names_stay_text(tiny, tmp_path, known, write_folder):
+    folder = write_folder(tmp_path / "known", known[0][:30], [MARKUP] * 30)
+    name = os.fsdecode(b"<img src=x>\xff.png")
+    Image.fromarray(255 - known[0][0]).save(folder / MARKUP / name)
+    unknown = {MARKUP: judge(tiny, sample.UNKNOWN)}
+    write_report(tmp_path / "r.html", tiny, judge(tiny, folder), unknown)
+    page = Page(tmp_path / "r.html")
+    assert page.text.count(MARKUP) >= 4 and "<img src=x>" in page.text
+    assert "script" not in page.tags and all(link.startswith("data:") for link in page.links)
+    assert len(page.embedded("svg")) == 4 and "--references" in page.text
+
+
+def test_the_worst_case_stands_beside_its_reference(tiny, tmp_path, known, training):
+    bank_remove(shutil.copy(tiny.path, tmp_path / "m.hod"), "sandal")  # taught from elsewhere
+    tiny = Detector(tmp_path / "m.hod", device="cpu")
+    familiar = judge(tiny, sample.TEST)
+    unknown = {"all caught": judge(tiny, from_arrays(255 - known[0][:1], ["x"]))}
+    # The first source has the right names on the wrong images.
+    references = [open_source(sample.TEST), open_source(sample.TRAIN)]
+    write_report(tmp_path / "r.html", tiny, familiar, unknown, references)
+    page, worst = Page(tmp_path / "r.html"), familiar.scores.argmax()
+    nearest = familiar.verdicts[worst].neighbours[0]
+    assert_pictures(page.embedded("jpeg")[0], known[0][worst])
+    assert_pictures(page.embedded("jpeg")[1], training[0][int(nearest.name[1:])])
+    assert f"{familiar.flagged_share:.1%} of 400" in page.text and "None." in page.text
