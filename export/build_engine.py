@@ -33,7 +33,7 @@ def main(dim: int | None, data: str | None, path: Path | None, precision: str | 
 
 
 def obtain_model(dim: int | None, data: str | None, path: Path | None) -> tuple[Model, Path]:
-    options = FitOptions() if dim is None else FitOptions(dim=dim)
+    options = FitOptions.of(dim=dim)
     default = Path(DEFAULT_PATH)
     if data is not None:
         if path is not None:

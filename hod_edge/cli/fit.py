@@ -8,7 +8,7 @@ import click
 from hod_edge.cli.info import print_model
 from hod_edge.model.file import DEFAULT_PATH
 from hod_edge.training.api import fit_file
-from hod_edge.training.options import METHODS, FitOptions
+from hod_edge.training.options import EFFORTS, METHODS, FitOptions
 
 
 @click.command()
@@ -21,27 +21,30 @@ from hod_edge.training.options import METHODS, FitOptions
     help="The share of familiar frames that may be flagged.",
 )
 @click.option(
-    "--method",
-    default=FitOptions.method,
-    type=click.Choice(METHODS),
-    help="hod is the paper's head, without a novelty coordinate.",
+    "--effort",
+    default=FitOptions.effort,
+    type=click.Choice(list(EFFORTS)),
+    help="fast fits sooner; best uses a larger, slower encoder.",
 )
-@click.option(
-    "--backbone",
-    default=FitOptions.backbone,
-    help="A timm or torchvision name, or a weights file named after one.",
-)
-@click.option("--input-size", default=FitOptions.input_size, help="Pixels a side.")
+@click.option("--unknown", metavar="DATA", help="Examples of what should be flagged, if any.")
 @click.option(
     "--region",
-    default=FitOptions.region,
     type=(float, float, float, float),
     metavar="LEFT TOP RIGHT BOTTOM",
     help="The part of the frame to look at, as shares of it.",
 )
-@click.option("--bank-size", default=FitOptions.bank_size, help="The bank's limit, in bytes.")
-@click.option("--k", default=FitOptions.k, help="Score by the distance to the k-th neighbour.")
+@click.option("--backbone", help="A timm or torchvision name, or a weights file named after one.")
+@click.option("--input-size", type=int, help="Pixels a side.")
+@click.option("--bank-size", type=int, help=f"In bytes.  [default: {FitOptions.bank_size}]")
+@click.option("--k", type=int, help="Score by the k-th neighbour's distance.  [default: 5]")
 @click.option("--seed", default=FitOptions.seed)
+@click.option("--steps", type=int, help="Of training.")
+@click.option("--method", type=click.Choice(METHODS), help="hod: no decoys, no novelty coordinate.")
+@click.option("--preset", type=click.Choice(["paper"]), help="Train the paper's HOD from scratch.")
+@click.option("--alpha", type=float, help="Paper preset: the weight of synthetic outliers.")
+@click.option("--sigma", type=float, help="Paper preset: their spread.")
+@click.option("--start", type=int, help="Paper preset: the step at which they start.")
+@click.option("--checkpoint", type=Path, help="Paper preset: a file to save to and resume from.")
 def fit(data: str, output: Path, **options: Any) -> None:
     """Fit a detector on DATA: pictures of what the camera should see."""
-    print_model(fit_file(data, output, FitOptions(**options), progress=True), output)
+    print_model(fit_file(data, output, FitOptions.of(**options), progress=True), output)

@@ -1,6 +1,5 @@
 """`hod_edge.fit`, which imports torch only once it is called with something that can work."""
 
-from dataclasses import fields
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,9 +26,7 @@ def fit(
     `options` are those of `FitOptions`, such as `false_alarm_rate` and `seed`. If anything fails,
     a model already at `output` stays as it was.
     """
-    if unknown := options.keys() - {field.name for field in fields(FitOptions)}:
-        raise HodError(f"fit has no option {', '.join(sorted(unknown))}. See docs/api.md.")
-    fit_file(data, output, FitOptions(dim=dim, **options), progress=progress)
+    fit_file(data, output, FitOptions.of(dim=dim, **options), progress=progress)
     return Detector(output)
 
 

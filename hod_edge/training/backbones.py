@@ -1,6 +1,6 @@
 """Pretrained networks from timm, torchvision or a file, as a list of feature maps."""
 
-import logging
+import inspect
 import re
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from hod_edge.errors import HodError
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_STAGES = 6
 _WEIGHT_FILES = (".bin", ".pt", ".pth", ".safetensors")
 
 
 class Backbone(nn.Module):
-    """Images in [0, 1], (n, 3, size, size) -> the last feature map at each resolution.
+    """Images in [0, 1], (n, 3, size, size) -> the feature maps of the last few stages.
 
     `source` is a timm name, a torchvision name, or a weights file named after either, such as
     resnet18.a1_in1k.safetensors or mobilenet_v3_large-5c1a4163.pth.
@@ -41,23 +42,22 @@ class Backbone(nn.Module):
                 f"Cannot load the backbone {source}: {str(error).splitlines()[0]} Check the name; "
                 "without a network, give a weights file as the backbone."
             ) from error
-        inputs = getattr(self.stages, "pretrained_cfg", _IMAGENET)
+        inputs = getattr(self.stages, "inputs", _IMAGENET)
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(inputs[key]).view(1, 3, 1, 1))
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.stages((images - self.mean) / self.std)
+        return self.stages((images - self.mean) / self.std)[1:][-_STAGES:]  # never the stem
 
 
 def _load(name: str, file: Path | None, size: int) -> nn.Module:
     if timm.is_model(name):
-        logging.getLogger("timm").setLevel(logging.ERROR)  # it reports the unused classifier
         overlay = {"file": str(file), "custom_load": False} if file else None
         fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
         sized: dict[str, Any] = {"img_size": size} if fixed else {}
-        return timm.create_model(
-            name, pretrained=True, pretrained_cfg_overlay=overlay, features_only=True, **sized
+        return _TimmStages(
+            timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=0, **sized)
         )
     if name in torchvision.models.list_models(torchvision.models):
         network = torchvision.models.get_model(name, weights=None if file else "DEFAULT")
@@ -68,6 +68,22 @@ def _load(name: str, file: Path | None, size: int) -> nn.Module:
         f"{name!r} is not a timm or torchvision model. Give such a name, or a weights file named "
         "after one, such as resnet18.a1_in1k.safetensors."
     )
+
+
+class _TimmStages(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        if not hasattr(network, "forward_intermediates"):
+            raise HodError("timm does not expose this model's stages. Choose another backbone.")
+        self.network, self.inputs = network, network.pretrained_cfg
+        # By default MobileNets and EfficientNets show only one stage at each resolution.
+        accepted = inspect.signature(network.forward_intermediates).parameters
+        self.options = {"extra_blocks": True} if "extra_blocks" in accepted else {}
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.network.forward_intermediates(
+            images, norm=True, intermediates_only=True, **self.options
+        )
 
 
 class _TorchvisionStages(nn.Module):
@@ -85,5 +101,5 @@ class _TorchvisionStages(nn.Module):
         maps = {}
         for layer in self.layers:
             images = layer(images)
-            maps[int(images.shape[2])] = images
+            maps[tuple(map(int, images.shape[1:]))] = images  # the last of each shape
         return list(maps.values())

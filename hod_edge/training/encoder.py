@@ -11,8 +11,8 @@ from hod_edge.training.backbones import Backbone
 class Pooled(nn.Module):
     """Images in [0, 1] -> one centred vector of features from several depths.
 
-    Early stages see the texture and colour that tell look-alikes apart, and the last one sees what
-    a thing is. Averaging an early stage again over the middle of the frame keeps a trace of layout.
+    The last stage sees what a thing is. The earlier ones see the texture, colour and layout that
+    tell look-alikes apart, so each gives its mean, its spread and its mean over the frame's middle.
     """
 
     mean: Tensor
@@ -25,44 +25,42 @@ class Pooled(nn.Module):
         self.register_buffer("scale", torch.ones(()))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.standardise(self.pool(images))
+        return (torch.cat(self._groups(images), dim=1) - self.mean) * self.scale
 
-    def pool(self, images: Tensor) -> list[Tensor]:
-        *early, last = self.backbone(images)
-        groups = []
-        for stage in early[-3:]:
-            side = int(stage.shape[2])
-            middle = slice(side // 4, side - side // 4)
-            groups += [stage.mean((2, 3)), stage[:, :, middle, middle].mean((2, 3))]
-        # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
-        return [*groups, nn.functional.normalize(last.mean((2, 3)), dim=1)]
-
-    def standardise(self, groups: list[Tensor]) -> Tensor:
-        return (torch.cat(groups, dim=1) - self.mean) * self.scale
-
-    @torch.no_grad()
-    def pool_all(self, batches: Iterable[Tensor]) -> list[Tensor]:
-        return [torch.cat(group) for group in zip(*map(self.pool, batches), strict=True)]
-
-    def adapt(self, groups: list[Tensor]) -> None:
-        """Centre on these training features and give each group a mean variance of 1.
+    def adapt(self, batches: Iterable[Tensor]) -> Tensor:
+        """Centre on these training images, give each group a mean variance of 1, and encode them.
 
         One scale per channel would blow up the channels that these images happen to leave quiet.
         """
-        self.mean = torch.cat(groups, dim=1).mean(0)
+        groups = [torch.cat(group) for group in zip(*map(self._groups, batches), strict=True)]
         scales = [(group.var(0).mean() + 1e-12).rsqrt().expand(group.shape[1]) for group in groups]
-        self.scale = torch.cat(scales)
+        features = torch.cat(groups, dim=1)
+        self.mean, self.scale = features.mean(0), torch.cat(scales)
+        return features.sub_(self.mean).mul_(self.scale)
+
+    def _groups(self, images: Tensor) -> list[Tensor]:
+        *early, last = self.backbone(images)
+        groups = []
+        for stage in early:
+            side = int(stage.shape[2])
+            middle = slice(side // 4, side - side // 4)
+            mean = stage.mean((2, 3))
+            centred = stage - mean[:, :, None, None]
+            spread = (centred * centred).mean((2, 3)).sqrt()
+            groups += [mean, spread, stage[:, :, middle, middle].mean((2, 3))]
+        # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
+        return [*groups, nn.functional.normalize(last.mean((2, 3)), dim=1)]
 
 
 class Encoder(nn.Module):
     """Images in [0, 1] -> the head's tangents, and the novelty coordinate's features if any."""
 
-    def __init__(self, pooled: nn.Module, head: nn.Module, whitening: nn.Module | None) -> None:
+    def __init__(self, body: nn.Module, head: nn.Module, whitening: nn.Module | None) -> None:
         super().__init__()
-        self.pooled, self.head, self.whitening = pooled, head, whitening
+        self.body, self.head, self.whitening = body, head, whitening
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        features = self.pooled(images)
+        features = self.body(images)
         if self.whitening is None:
             return (self.head(features),)
         return self.head(features), self.whitening(features)

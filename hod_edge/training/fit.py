@@ -1,42 +1,73 @@
 """From images to a calibrated model."""
 
+import os
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
+from torch import nn
 
-from hod_edge.images.sources import Data, open_source
+from hod_edge.errors import HodError
+from hod_edge.images.sources import Source
 from hod_edge.images.stack import ImageStack
-from hod_edge.model.parts import Model, Settings, Variant
+from hod_edge.model.parts import Model, Settings
 from hod_edge.runtime.encoder import CpuEncoder
 from hod_edge.search.selection import select_rows
 from hod_edge.training.backbones import Backbone
+from hod_edge.training.encoder import Encoder
 from hod_edge.training.export import export_graph
 from hod_edge.training.loop import seeded
-from hod_edge.training.options import FitOptions
+from hod_edge.training.neighbours import choose_k
+from hod_edge.training.options import EFFORTS, FitOptions
 from hod_edge.training.pretrained import train_encoder
+from hod_edge.training.scratch import train_hod
 from hod_edge.training.split import Split, split_images
 from hod_edge.updates.clusters import balancing_weight, fit_novelty
 from hod_edge.updates.variant import bank_rows, calibrated, encode_probes, encode_rows
 
-_MOST_TRAINING = 10_000  # images
 
-
-def fit_model(data: Data, options: FitOptions, *, progress: bool) -> Model:
-    source, size = open_source(data), options.input_size
-    with seeded(options.seed), ImageStack(source, size, options.region, progress=progress) as stack:
+def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
+    size = int(options.input_size)
+    with seeded(options.seed), ExitStack() as opened:
+        stack = opened.enter_context(ImageStack(source, size, options.region, progress=progress))
+        unknown = None
+        if options.unknown is not None:
+            unknown = opened.enter_context(ImageStack(options.unknown, size, options.region))
+            if (both := np.isin(unknown.hashes, stack.hashes)).any():
+                raise HodError(
+                    f"{unknown.names[both][0]} is among both the known and the unknown images. "
+                    "Remove it from one of them."
+                )
         split = split_images(stack, options.false_alarm_rate, options.seed)
-        rows = split.training
-        rows = rows[select_rows(stack.labels[rows], stack.hashes[rows], _MOST_TRAINING)]
-        split = replace(split, training=rows)
 
-        backbone = Backbone(options.backbone, size)
-        settings = _settings(options, backbone.name, curvature=1.0, demo=source.is_sample)
-        graph = export_graph(train_encoder(backbone, stack, rows, options, progress), size)
-        variant = _measure(graph, settings, stack, split, progress)
-        return Model(settings, {"fp32": variant}, np.delete(stack.hashes, split.calibration))
+        if options.preset:
+            network, curvature = _from_scratch(stack, split.training, options, progress)
+            settings = _settings(options, options.backbone, curvature, source)
+        else:
+            rows, most = split.training, EFFORTS[options.effort].most_images
+            rows = rows[select_rows(stack.labels[rows], stack.hashes[rows], most)]
+            split = replace(split, training=rows)
+            backbone = Backbone(options.backbone, size)
+            network = train_encoder(backbone, stack, rows, unknown, options, progress)
+            settings = _settings(options, backbone.name, 1.0, source)
+
+        outliers = unknown if options.method == "hod" and options.k is None else None
+        return _measure(export_graph(network, size), settings, stack, split, outliers, progress)
 
 
-def _settings(options: FitOptions, backbone: str, curvature: float, demo: bool) -> Settings:
+def _from_scratch(
+    stack: ImageStack, rows: np.ndarray, options: FitOptions, progress: bool
+) -> tuple[nn.Module, float]:
+    names = ("backbone", "dim", "steps", "seed", "alpha", "sigma", "start", "checkpoint")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    title = "Training" if progress else None
+    network, curvature = train_hod(stack[rows], stack.labels[rows], progress=title, **given)
+    if os.environ.get("RANK", "0") != "0":
+        raise SystemExit(0)  # under torchrun, the first process alone goes on to write the model
+    return Encoder(network, nn.Identity(), None), curvature
+
+
+def _settings(options: FitOptions, backbone: str, curvature: float, source: Source) -> Settings:
     left, top, right, bottom = map(float, options.region)
     return Settings(
         dim=int(options.dim),
@@ -45,18 +76,26 @@ def _settings(options: FitOptions, backbone: str, curvature: float, demo: bool) 
         input_size=int(options.input_size),
         region=(left, top, right, bottom),
         curvature=curvature,
-        k=int(options.k),
+        k=int(options.neighbours),
         false_alarm_rate=float(options.false_alarm_rate),
         bank_size=int(options.bank_size),
         seed=int(options.seed),
-        demo=demo,
+        demo=source.is_sample,
     )
 
 
 def _measure(
-    graph: bytes, settings: Settings, stack: ImageStack, split: Split, progress: bool
-) -> Variant:
-    """Take the bank, the novelty scale and the threshold from the graph that will ship."""
+    graph: bytes,
+    settings: Settings,
+    stack: ImageStack,
+    split: Split,
+    outliers: ImageStack | None,
+    progress: bool,
+) -> Model:
+    """Take the bank, the novelty scale and the threshold from the graph that will ship.
+
+    With `outliers`, k is chosen on them.
+    """
     encode = CpuEncoder(graph)
     training, validation, calibration = (
         encode_rows(encode, stack, rows, "Calibrating" if progress else None)
@@ -67,5 +106,10 @@ def _measure(
     if settings.method == "default":
         weight = balancing_weight(bank.head, validation.head, settings.k)
         novelty = fit_novelty(training.features, training.labels, validation.features, weight)
+    if outliers is not None:
+        examples = encode_rows(encode, outliers, np.arange(len(outliers)))
+        k, _ = choose_k(bank.head, validation.head, examples.head, settings.curvature)
+        settings = replace(settings, k=k)
     probes = encode_probes(encode, settings.input_size)
-    return calibrated(settings, graph, novelty, bank, calibration, probes)
+    variant = calibrated(settings, graph, novelty, bank, calibration, probes)
+    return Model(settings, {"fp32": variant}, np.delete(stack.hashes, split.calibration))

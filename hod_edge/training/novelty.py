@@ -24,8 +24,8 @@ class Whitening(nn.Module):
         super().__init__()
         means = torch.stack([features[classes == c].mean(0) for c in classes.unique()])
         residuals = features - means[classes]
-        nuisance, variances = principal_axes(residuals, min(_NUISANCE, len(features) // 4))
-        between, _ = principal_axes(means, min(_BETWEEN, len(means) - 1))
+        nuisance, variances = _principal_axes(residuals, min(_NUISANCE, len(features) // 4))
+        between, _ = _principal_axes(means, min(_BETWEEN, len(means) - 1))
         # QR leaves the leading columns' directions as they are.
         self.register_buffer("basis", torch.linalg.qr(torch.cat([nuisance, between], dim=1)).Q)
         floor = _SHRINKAGE * residuals.square().mean() + 1e-6
@@ -38,7 +38,7 @@ class Whitening(nn.Module):
         return torch.cat([along, rest.clamp_min(0).sqrt()], dim=1) * self.gains
 
 
-def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` strongest directions (width, count) of centred rows, and their variances."""
     _, lengths, axes = torch.svd_lowrank(rows, q=min(count + 16, *rows.shape), niter=4)
     return axes[:, :count], lengths[:count].square() / len(rows)

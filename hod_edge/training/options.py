@@ -1,46 +1,109 @@
 """Everything that can be asked of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
+from pathlib import Path
+from typing import Any
 
 from hod_edge.errors import HodError
 from hod_edge.images.frames import WHOLE_FRAME, Region, check_region
+from hod_edge.images.sources import Data
 from hod_edge.model.checks import MAX_INPUT_SIZE
 from hod_edge.search.index import rows_within
 from hod_edge.statistics.conformal import images_needed
 
 METHODS = ("default", "hod")
+MAX_BANK_SIZE = 1 << 28
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A backbone and input size to use unless told otherwise, and how much work to put in."""
+
+    backbone: str
+    input_size: int
+    most_images: int  # to train on
+    most_decoys: int
+    steps: int
+
+
+EFFORTS = {
+    "fast": Effort("mobilenetv3_large_100.ra_in1k", 128, 2_000, 1_000, 200),
+    "default": Effort("mobilenetv3_large_100.ra_in1k", 128, 10_000, 6_000, 600),
+    "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 6_000, 600),
+}
+PAPER = {
+    "method": "hod",
+    "backbone": "resnet18",
+    "input_size": 32,
+    "bank_size": MAX_BANK_SIZE,
+    "steps": 20_000,
+}
+_PAPER_ONLY = ("alpha", "sigma", "start", "checkpoint")
 
 
 @dataclass(frozen=True)
 class FitOptions:
-    """The keyword arguments of `hod_edge.fit`, checked before any work is done."""
+    """The keyword arguments of `hod_edge.fit`, checked before any work is done. Make with `of`."""
 
+    backbone: str
+    input_size: int
+    steps: int
     dim: int = 16
     false_alarm_rate: float = 0.05
+    effort: str = "default"
     method: str = "default"
-    backbone: str = "mobilenetv3_large_100.ra_in1k"
-    input_size: int = 128
+    unknown: Data | None = None
     region: Region = WHOLE_FRAME
     bank_size: int = 128_000
-    k: int = 5
+    k: int | None = None  # 5, or with the hod method the best on `unknown`
     seed: int = 0
+    preset: str | None = None
+    alpha: float | None = None
+    sigma: float | None = None
+    start: int | None = None
+    checkpoint: Path | None = None
+
+    @classmethod
+    def of(cls, **asked: Any) -> "FitOptions":
+        """What is left out, or None, comes from the preset or the effort."""
+        if strange := asked.keys() - {field.name for field in fields(cls)}:
+            raise HodError(f"fit has no option {', '.join(sorted(strange))}. See docs/fitting.md.")
+        asked = {name: value for name, value in asked.items() if value is not None}
+        _check_choice("effort", asked.get("effort", cls.effort), tuple(EFFORTS))
+        effort = EFFORTS[asked.get("effort", cls.effort)]
+        usual = {name: getattr(effort, name) for name in ("backbone", "input_size", "steps")}
+        return cls(**(PAPER if "preset" in asked else usual) | asked)
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise HodError(f"method is one of {', '.join(METHODS)}, not {self.method!r}.")
-        _check_whole("dim", self.dim, 2, 64)
+        _check_choice("method", self.method, METHODS)
+        if self.preset is not None:
+            _check_choice("preset", self.preset, ("paper",))
+            _check_choice("With the paper preset, method", self.method, ("hod",))
+        elif stray := [name for name in _PAPER_ONLY if getattr(self, name) is not None]:
+            raise HodError(f"{stray[0]} belongs to training from scratch. Add the paper preset.")
+        _check_whole("dim", self.dim, 2, 128 if self.preset else 64)
         _check_whole("input_size", self.input_size, 32, MAX_INPUT_SIZE)
-        _check_whole("bank_size", self.bank_size, 1, 1 << 28)
-        _check_whole("k", self.k, 1, 1000)
+        _check_whole("steps", self.steps, 1, 10**7)
+        _check_whole("bank_size", self.bank_size, 1, MAX_BANK_SIZE)
+        _check_whole("k", self.neighbours, 1, 1000)
         _check_whole("seed", self.seed, 0, 2**32 - 1)
         check_region(self.region)
         images_needed(self.false_alarm_rate)
-        if (rows := rows_within(self.bank_size, self.dim)) < self.k:
+        if (rows := rows_within(self.bank_size, self.dim)) < self.neighbours:
             raise HodError(
-                f"k = {self.k} is above the bank's size: {self.bank_size} bytes hold {rows} rows. "
-                "Lower k or raise the bank size."
+                f"k = {self.neighbours} is above the bank's size: {self.bank_size} bytes hold "
+                f"{rows} rows. Lower k or raise the bank size."
             )
+
+    @property
+    def neighbours(self) -> int:
+        return 5 if self.k is None else self.k
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise HodError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
 
 
 def _check_whole(name: str, value: object, low: int, high: int) -> None:

@@ -1,47 +1,109 @@
 """The default way to train: a head on the features of a frozen, pretrained backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from hod_edge.errors import HodError
 from hod_edge.images.stack import ImageStack
 from hod_edge.training.augment import to_float
 from hod_edge.training.backbones import Backbone
+from hod_edge.training.decoys import DECOYS
 from hod_edge.training.encoder import Encoder, Pooled
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
-from hod_edge.training.novelty import Whitening, principal_axes
-from hod_edge.training.options import FitOptions
+from hod_edge.training.novelty import Whitening
+from hod_edge.training.options import EFFORTS, FitOptions
 
+_HIDDEN = 256
+_MAX_RADIUS = 2.0  # low enough that all classes reach it, so distances mean the same in each
 _TEMPERATURE = 0.5
-_MAX_RADIUS = 4.0
-_BATCH = 128
+_DROPOUT = 0.5
+_REAL_PAIRS, _DECOY_PAIRS, _UNKNOWN_PAIRS = 26, 38, 8  # in a batch
 
 
 def train_encoder(
-    backbone: Backbone, stack: ImageStack, rows: np.ndarray, options: FitOptions, progress: bool
+    backbone: Backbone,
+    stack: ImageStack,
+    rows: np.ndarray,
+    unknown: ImageStack | None,
+    options: FitOptions,
+    progress: bool,
 ) -> Encoder:
+    """`unknown` holds examples of what should be flagged, if the user has any."""
     classes = torch.from_numpy(np.unique(stack.labels[rows], return_inverse=True)[1])
-    if options.method == "hod" and not classes.any():
+    plain = options.method == "hod"
+    if plain and not classes.any():
         raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
 
     pooled = Pooled(backbone)
-    batches = stack.batches(rows, "Looking" if progress else None)
-    groups = pooled.pool_all(to_float(torch.from_numpy(images)) for images in batches)
-    pooled.adapt(groups)
-    features = pooled.standardise(groups)
-
-    whitening = Whitening(features, classes) if options.method == "default" else None
-    dim = options.dim - (whitening is not None)
-    if classes.any():
-        head = _contrastive_head(features, classes, dim, options.seed, progress)
+    features = pooled.adapt(_images(stack, rows, "Studying images" if progress else None))
+    if plain:
+        pools = [_Pool(features, classes, _REAL_PAIRS + _DECOY_PAIRS)]
     else:
-        head = _principal_head(features, dim)
-    return Encoder(pooled, head, whitening).eval()
+        count = min(EFFORTS[options.effort].most_decoys // len(DECOYS), len(rows))
+        decoys = _decoys(pooled, stack, rows, classes, count, progress)
+        pools = [_Pool(features, classes, _REAL_PAIRS), _Pool(*decoys, _DECOY_PAIRS)]
+        if unknown is not None:
+            examples = torch.cat([pooled(b) for b in _images(unknown, np.arange(len(unknown)))])
+            kinds = torch.from_numpy(np.unique(unknown.labels, return_inverse=True)[1])
+            pools.append(_Pool(examples, -1 - kinds, _UNKNOWN_PAIRS))
+
+    dim = options.dim if plain else options.dim - 1
+    head = LorentzHead(features.shape[1], dim, hidden=_HIDDEN, max_radius=_MAX_RADIUS)
+    steps = options.steps
+    recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
+    train(_HeadLoss(head), _batches(pools), recipe, progress="Training" if progress else None)
+    return Encoder(pooled, head, None if plain else Whitening(features, classes)).eval()
+
+
+def _images(stack: ImageStack, rows: np.ndarray, progress: str | None = None) -> Iterator[Tensor]:
+    return (to_float(torch.from_numpy(images)) for images in stack.batches(rows, progress))
+
+
+def _decoys(
+    pooled: Pooled, stack: ImageStack, rows: np.ndarray, classes: Tensor, count: int, progress: bool
+) -> tuple[Tensor, Tensor]:
+    """The features of `count` decoys of every kind, and their classes, after the real ones."""
+    features, labels = [], []
+    for kind, alter in enumerate(tqdm(DECOYS, "Making decoys", leave=False, disable=not progress)):
+        chosen = torch.randperm(len(rows))[:count]
+        for images in _images(stack, rows[chosen.numpy()]):
+            features.append(pooled(alter(images).contiguous(memory_format=torch.channels_last)))
+        labels.append(classes[chosen] + (kind + 1) * (classes.max() + 1))
+    return torch.cat(features), torch.cat(labels)
+
+
+class _Pool:
+    """Draws rows in pairs of one class, so that each has a positive however many classes exist."""
+
+    def __init__(self, features: Tensor, classes: Tensor, pairs: int) -> None:
+        self.classes, order = classes.sort(stable=True)
+        self.features, self.pairs = features[order], pairs
+        _, members, counts = self.classes.unique(return_inverse=True, return_counts=True)
+        self.firsts, self.counts = (counts.cumsum(0) - counts)[members], counts[members]
+        self.chances = self.counts.float().rsqrt()  # halfway between equal rows and equal classes
+
+    def draw(self) -> tuple[Tensor, Tensor]:
+        rows = torch.multinomial(self.chances, self.pairs, replacement=True)
+        partners = self.firsts[rows] + torch.randint(1 << 30, rows.shape) % self.counts[rows]
+        rows = torch.cat([rows, partners])
+        return self.features[rows], self.classes[rows]
+
+
+def _batches(pools: list[_Pool]) -> Callable[[int], Sequence[Tensor]]:
+    # On a CPU, fresh random masks would cost as much as the head itself.
+    masks = nn.functional.dropout(torch.ones(1024, pools[0].features.shape[1]), _DROPOUT)
+
+    def draw(_: int) -> Sequence[Tensor]:
+        features, classes = map(torch.cat, zip(*(pool.draw() for pool in pools), strict=True))
+        return features * masks[torch.randint(len(masks), classes.shape)], classes
+
+    return draw
 
 
 class _HeadLoss(nn.Module):
@@ -51,26 +113,3 @@ class _HeadLoss(nn.Module):
 
     def forward(self, features: Tensor, classes: Tensor) -> Tensor:
         return contrastive_loss(self.head.distances(self.head(features)), classes, _TEMPERATURE)
-
-
-def _contrastive_head(
-    features: Tensor, classes: Tensor, dim: int, seed: int, progress: bool
-) -> nn.Module:
-    def draw(_: int) -> Sequence[Tensor]:
-        rows = torch.randint(len(features), (_BATCH,))
-        return features[rows], classes[rows]
-
-    head = LorentzHead(features.shape[1], dim, hidden=128, max_radius=_MAX_RADIUS)
-    recipe = Recipe(200, rate=2e-3, warmup=20, decay=0.05, seed=seed)
-    train(_HeadLoss(head), draw, recipe, progress="Training" if progress else None)
-    return head
-
-
-@torch.no_grad()
-def _principal_head(features: Tensor, dim: int) -> nn.Module:
-    """One class has nothing to be contrasted with, so its head keeps the ways it varies."""
-    axes, variances = principal_axes(features, dim)
-    head = LorentzHead(features.shape[1], dim, hidden=0, max_radius=_MAX_RADIUS)
-    weights = next(head.layers.parameters()).zero_()
-    weights[: axes.shape[1]] = axes.T / (variances.sum() + 1e-6).sqrt() / 2
-    return head

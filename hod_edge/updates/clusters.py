@@ -7,7 +7,7 @@ from hod_edge.model.novelty import Novelty, mean_distances
 from hod_edge.search.index import LorentzIndex
 
 _ONSET = -0.5
-_BALANCE = 2.0
+_BALANCE = 1.0
 _CAP = 4.0  # as a radius
 _RANGE = 12.0  # spreads below the cap, at least: known images that reached it would hide the rest
 

@@ -1,0 +1,79 @@
+"""Decoys: training images altered so that they are no longer what the camera should see.
+
+A head that only tells a few classes apart learns the few features that do so, and maps everything
+else onto the nearest class. Treating each kind of decoy of each class as a class of its own makes
+it attend to orientation, scale, colour, layout and texture too, which is where unknown things
+differ. An alteration that real images also show, such as a turn of an aerial view, does no harm:
+the head cannot separate the two, and both end up in the same place.
+
+Each function maps float images (n, 3, size, size) in [0, 1] to others like them.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def _uniform(images: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    return torch.empty(len(images), 1, 1, 1).uniform_(low, high)
+
+
+def _enlarged(small: Tensor, images: Tensor, mode: str = "bilinear") -> Tensor:
+    return functional.interpolate(small, images.shape[2:], mode=mode)
+
+
+def turned(images: Tensor) -> Tensor:
+    return images.rot90(1, (2, 3))
+
+
+def upside_down(images: Tensor) -> Tensor:
+    return images.rot90(2, (2, 3))
+
+
+def close_up(images: Tensor) -> Tensor:
+    side = images.shape[2] * 3 // 8
+    top, left = torch.randint(images.shape[2] - side, (2,)).tolist()
+    return _enlarged(images[:, :, top : top + side, left : left + side], images)
+
+
+def patched(images: Tensor) -> Tensor:
+    """A disc of another image, turned, laid over the middle."""
+    axis = torch.linspace(-1, 1, images.shape[2])
+    down, across = (axis - _uniform(images, -0.25, 0.25) for _ in range(2))
+    inside = (20 * (_uniform(images, 0.35, 0.75) - torch.hypot(down.mT, across))).sigmoid()
+    return images.lerp(images.roll(1, 0).rot90(int(torch.randint(1, 4, ())), (2, 3)), inside)
+
+
+def blended(images: Tensor) -> Tensor:
+    return (images + images.roll(1, 0).mT) / 2
+
+
+def negative(images: Tensor) -> Tensor:
+    return (2 * images.mean((2, 3), keepdim=True) - images).clamp(0, 1)
+
+
+def recoloured(images: Tensor) -> Tensor:
+    return images.roll(1, 1)
+
+
+def blurred(images: Tensor) -> Tensor:
+    small = functional.adaptive_avg_pool2d(images, int(torch.randint(4, 17, ())))
+    return _enlarged(small, images, "bicubic").clamp(0, 1)
+
+
+def texture(images: Tensor) -> Tensor:
+    """No picture at all: anything from one flat colour to streaks and pure noise."""
+    count, size = len(images), images.shape[2]
+    pattern = torch.zeros_like(images)
+    for halvings in range(size.bit_length() - 1):
+        rows = size >> halvings
+        columns = max(2, rows >> int(torch.randint(3, ())))
+        tint = 0.3 * _uniform(images) * torch.randn(count, 3, rows, 1)
+        octave = _enlarged(torch.randn(count, 1, rows, columns) + tint, images)
+        pattern += _uniform(images) ** 3 * octave
+    pattern = torch.where(_uniform(images) < 0.5, pattern, pattern.mT)
+    colour = _uniform(images) + _uniform(images, 0, 0.15) * torch.randn(count, 3, 1, 1)
+    return (colour + _uniform(images, 0, 0.25) * pattern).clamp(0, 1)
+
+
+DECOYS = (turned, upside_down, close_up, patched, blended, negative, recoloured, blurred, texture)
