@@ -7,18 +7,17 @@ from hod_edge.cli.doctor import doctor
 from hod_edge.cli.evaluate import evaluate
 from hod_edge.cli.fit import fit
 from hod_edge.cli.info import info
-from hod_edge.cli.output import plain_messages
+from hod_edge.cli.output import PlainGroup
 from hod_edge.cli.predict import predict
 from hod_edge.cli.update import bank, calibrate, undo
 from hod_edge.cli.watch import watch
 
 
 @click.group(
+    cls=PlainGroup,
     commands=[fit, predict, evaluate, watch, bank, calibrate, undo, info, build_engine, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="hod-edge")
-@click.pass_context
-def main(context: click.Context) -> None:
+def main() -> None:
     """Tell when a camera sees something that it was not built for."""
-    context.with_resource(plain_messages())

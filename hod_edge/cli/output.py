@@ -27,6 +27,14 @@ def plain_messages() -> Iterator[None]:
             raise click.ClickException(printable(str(error))) from error
 
 
+class PlainGroup(click.Group):
+    """Runs its commands under `plain_messages`. In click 8.1, `with_resource` sees no errors."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        with plain_messages():
+            return super().invoke(ctx)
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a file or class name cannot drive the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -15,7 +15,7 @@ from hod_edge.images.video import Recording, next_frame, opencv
 
 VideoSource = int | str | os.PathLike[str]
 
-_TIMEOUT_MS = 5000  # to open a stream, and to wait for its next frame
+_TIMEOUT = 5  # seconds to open a stream, and to wait for its next frame
 _FIRST_RETRY, _LAST_RETRY = 0.25, 5.0  # seconds
 _HEARTBEAT = 0.2  # seconds
 _ASSUMED_RATE = 25.0  # frames a second, of a file that does not say
@@ -46,9 +46,13 @@ class LiveStream:
     it takes.
     """
 
-    def __init__(self, source: int | str, *options: Any) -> None:
-        self.reconnects = 0
-        self._arguments = (source, *options)
+    def __init__(self, source: int | str, library: int, timeout: float = math.inf) -> None:
+        cv2 = opencv()
+        self.reconnects, self._timeout = 0, timeout
+        self._arguments: list[Any] = [source, library]
+        if timeout < math.inf:
+            keys = cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, cv2.CAP_PROP_READ_TIMEOUT_MSEC
+            self._arguments.append([item for key in keys for item in (key, int(1000 * timeout))])
         self._arrived, self._closed = threading.Condition(), threading.Event()
         self._newest: Shot | Exception = Shot(-1, 0.0, None)
 
@@ -74,13 +78,15 @@ class LiveStream:
                 yield taken if fresh else Shot(max(taken.frame, 0), time.monotonic() - start, None)
         finally:
             self._closed.set()
-            reader.join(3 * _TIMEOUT_MS / 1000)  # exiting while it is inside OpenCV could crash
+            reader.join(3 * _TIMEOUT)  # exiting while it is inside OpenCV could crash
 
     def _drain(self, capture: Any, start: float) -> None:
         number, pause = 0, _FIRST_RETRY
         try:
             while not self._closed.is_set():
-                if (pixels := next_frame(capture)) is not None:
+                asked, pixels = time.monotonic(), next_frame(capture)
+                # When a stream stalls, FFmpeg lets out one old frame at each time-out.
+                if pixels is not None and time.monotonic() - asked < self._timeout:
                     self._publish(Shot(number, time.monotonic() - start, pixels))
                     number, pause = number + 1, _FIRST_RETRY
                     continue
@@ -102,21 +108,19 @@ class LiveStream:
 def open_stream(source: VideoSource) -> FileStream | LiveStream:
     """`source` is a camera's index or device, a video file, an address or a GStreamer pipeline."""
     cv2, text = opencv(), str(source) if isinstance(source, int) else os.fspath(source)
-    timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _TIMEOUT_MS]
-    timeouts += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, _TIMEOUT_MS]
     if re.fullmatch(r"[0-9]{1,4}", text):
-        return LiveStream(int(text))
+        return LiveStream(int(text), cv2.CAP_ANY)
     if os.path.isfile(text):  # noqa: PTH113, as Path raises on a pipeline too long for a name
         return FileStream(Path(text))
     if re.match(r"[a-zA-Z][\w+.-]+://", text):
-        return LiveStream(text, cv2.CAP_ANY, timeouts)
+        return LiveStream(text, cv2.CAP_ANY, _TIMEOUT)
     if "!" in text:
         if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
             raise HodError(
                 "This OpenCV has no GStreamer, like all those from pip. "
                 "Use the system's (apt install python3-opencv), or give a stream's address."
             )
-        return LiveStream(text, cv2.CAP_GSTREAMER, timeouts)
+        return LiveStream(text, cv2.CAP_GSTREAMER)
     if text.startswith("/dev/") and Path(text).is_char_device():
         return LiveStream(text, cv2.CAP_V4L2)
     raise HodError(

@@ -99,8 +99,17 @@ def test_newer_format_names_its_version(edited):
 
 @pytest.mark.parametrize(
     "values",
-    [{"k": 0}, {"k": 10**6}, {"dim": 5}, {"curvature": -1}, {"input_size": 10**5}]
-    + [{"false_alarm_rate": 2}, {"region": [0, 0, 2, 1]}, {"variants": {}}, {"format": "one"}],
+    [
+        {"k": 0},
+        {"k": 10**6},
+        {"dim": 5},
+        {"curvature": -1},
+        {"input_size": 10**5},
+        {"false_alarm_rate": 2},
+        {"region": [0, 0, 2, 1]},
+        {"variants": {}},
+        {"format": "one"},
+    ],
 )
 def test_nonsense_in_the_manifest(edited, values):
     with pytest.raises(HodError, match="damaged"):
