@@ -254,9 +254,10 @@ def test_bad_arguments(tiny, source, options):
 
 
 def test_gstreamer_pipeline(tiny):
-    pipeline = "videotestsrc is-live=true pattern=snow ! videoconvert ! appsink"
+    pipeline = "videotestsrc is-live=true pattern=red ! videoconvert ! appsink"
     if cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-        assert until(Watch(tiny, pipeline), "alarm_start")
+        moment = next(moment for moment in Watch(tiny, pipeline) if moment.verdict)
+        assert moment.image[0, 0] == pytest.approx([255, 0, 0], abs=5)
     else:
         with pytest.raises(HodError, match="no GStreamer"):
             Watch(tiny, pipeline)
