@@ -23,6 +23,8 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
         status, *results = function(*arguments)
     except RuntimeError as error:  # how cuda-bindings reports a missing library or function
         raise HodError(f"{function.__name__} is unavailable: {error}") from error
+    if status is cu.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # cuInit's own answer in a forked child
+        raise HodError(_FORKED)
     if status:
         raise HodError(f"{function.__name__} failed with {status.name}.")
     return results[0] if results else None

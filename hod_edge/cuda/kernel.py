@@ -26,8 +26,8 @@ def nvrtc_version() -> str:
         _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError as error:
         raise HodError(
-            "NVRTC is missing, or is not of the CUDA version that cuda-bindings was built for. "
-            'On a Jetson: sudo apt install nvidia-jetpack. Elsewhere: pip install -e ".[cuda]".'
+            "NVRTC is missing. On a Jetson: sudo apt install nvidia-jetpack. "
+            'Elsewhere: pip install -e ".[cuda]".'
         ) from error
     return f"{major}.{minor}"
 

@@ -95,10 +95,10 @@ class Quantiser:
     def _through_int8(self, source: str, target: str, step: np.ndarray) -> list[NodeProto]:
         whole, scale = f"{target}/int8", [f"{target}/step", f"{target}/zero"]
         self._graph.constants.update(zip(scale, (step, np.zeros_like(step, np.int8)), strict=True))
-        axis = {"axis": 0} if step.ndim else {}
+        axis = 0 if step.ndim else None
         return [
-            onnx.helper.make_node("QuantizeLinear", [source, *scale], [whole], **axis),
-            onnx.helper.make_node("DequantizeLinear", [whole, *scale], [target], **axis),
+            onnx.helper.make_node("QuantizeLinear", [source, *scale], [whole], axis=axis),
+            onnx.helper.make_node("DequantizeLinear", [whole, *scale], [target], axis=axis),
         ]
 
 

@@ -61,11 +61,14 @@ def build_plan(graph: bytes) -> bytes:
 
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # or the head would have float16's ten bits
-    kept_timings = CacheEntry(".timings", target())
-    timings = config.create_timing_cache(kept_timings.read() or b"")
-    config.set_timing_cache(timings, False)
+    # TensorRT times its kernels on the GPU, and what it learns shortens later builds.
+    timed, timings = trt.__name__ != RTX, CacheEntry(".timings", target())
+    if timed:
+        timing_cache = config.create_timing_cache(timings.read() or b"")
+        config.set_timing_cache(timing_cache, False)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise HodError(f"{target()} failed to build the engine. Its reason is printed above.")
-    kept_timings.write(bytes(timings.serialize()))
+    if timed:
+        timings.write(bytes(timing_cache.serialize()))
     return bytes(plan)

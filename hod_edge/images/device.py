@@ -29,8 +29,9 @@ class DeviceArray:
         self.shape, self.ndim, self.size = layout.shape, layout.ndim, layout.size
         self.dtype, self.itemsize = layout.dtype, layout.itemsize
 
-    def __getitem__(self, index: int | tuple[slice | None, ...]) -> "DeviceArray":
-        return DeviceArray(self._layout[np.index_exp[index] + (...,)], self.stream, self._owner)
+    def __getitem__(self, index: Any) -> "DeviceArray":
+        view = self._layout[(*np.index_exp[index], ...)]  # the dots make even one sample a view
+        return DeviceArray(view, self.stream, self._owner)
 
     def __iter__(self) -> Iterator["DeviceArray"]:
         return (self[row] for row in range(self.shape[0]))

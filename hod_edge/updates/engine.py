@@ -61,7 +61,10 @@ def prepare_engine(
         if precision == "int8" and data:
             model = update_model(path, with_int8)
         elif precision == "int8" and "int8" not in model.variants:
-            raise HodError("INT8 needs images. Add --data with those that the model was fitted on.")
+            raise HodError(
+                "INT8 needs images, those that the model was fitted on: "
+                "hod-edge build-engine MODEL --precision int8 --data DATA"
+            )
         else:
             report = _build_and_check(model, precision or plans.precisions(model)[0], stack)
     if precision:

@@ -15,7 +15,7 @@ from hod_edge.runtime.encoder import CpuEncoder, Encode
 from hod_edge.updates.variant import calibrated, encode_probes, encode_rows
 
 _RANGE_IMAGES, _TRIAL_IMAGES = 256, 16
-_NOISE = 0.05  # how far INT8 may move an embedding, as a root mean square share of the threshold
+_NOISE = 0.015  # how far INT8 may move an embedding, as a root mean square share of the threshold
 
 
 def frame_by_frame(graph: bytes) -> Encode:

@@ -1,0 +1,176 @@
+"""Time the CUDA search and the whole detector, beside torch and CuPy where they are installed.
+
+Searches are timed with everything already on the GPU, and checked against the CPU's. Without
+TensorRT, torch runs the encoder inside the same CUDA graph, and the table says so.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+from harness import hardware, print_table
+
+from hod_edge import Detector, HodError, LorentzIndex
+from hod_edge.cli.output import plain_messages
+from hod_edge.cuda.choice import require_gpu
+from hod_edge.cuda.driver import gpu
+from hod_edge.cuda.memory import Buffer
+from hod_edge.cuda.stream import Replay, Stream
+from hod_edge.engines import tensorrt
+from hod_edge.search.index_cuda import FOUND, DeviceBank
+
+
+class Case(NamedTuple):
+    rows: int
+    dim: int
+    k: int
+    queries: int
+
+
+SEARCHES = [
+    Case(2000, 16, 5, 1),
+    Case(2000, 64, 5, 1),
+    *(Case(50_000, dim, 50, 10_000) for dim in (2, 16, 128)),
+    *(Case(50_000, 16, k, 10_000) for k in (200, 1000)),
+]
+SECONDS = 0.3  # for each timing
+PER_GRAPH = 20  # single queries queued at a time, or the wait for them is what gets timed
+
+
+def microseconds(work: Callable[[], object]) -> float:
+    """The median of `work`, which must return only once the GPU has finished."""
+    work()
+    times: list[float] = []
+    while sum(times) <= SECONDS:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(times)
+
+
+def queued(stream: Stream, enqueue: Callable[[], None], count: int, replay: bool) -> float:
+    """Microseconds for each of `count` calls in a row."""
+
+    def several() -> None:
+        for _ in range(count):
+            enqueue()
+
+    launch = Replay(stream, several) if replay else several
+
+    def work() -> None:
+        launch()
+        stream.synchronize()
+
+    return microseconds(work) / count
+
+
+def bytes_per_microsecond(stream: Stream) -> float:
+    """Read and written by a copy too large for the caches."""
+    source, target = Buffer(128 << 20), Buffer(128 << 20)
+    copy = partial(stream.copy, target.address, source.address, source.nbytes)
+    return 2 * source.nbytes / queued(stream, copy, PER_GRAPH, replay=False)
+
+
+def floor(case: Case, bank_bytes: int, bandwidth: float) -> tuple[float, str]:
+    """Microseconds to read the bank once, or to subtract and multiply-add every coordinate."""
+    lanes = gpu().multiprocessors * (64 if gpu().architecture in ("sm_75", "sm_80") else 128)
+    per_microsecond = lanes * gpu().attribute("CLOCK_RATE") / 1000
+    arithmetic = 2 * case.dim * case.rows * case.queries / per_microsecond
+    return max((arithmetic, "arithmetic"), (bank_bytes / bandwidth, "memory"))
+
+
+def time_search(case: Case, stream: Stream, bandwidth: float) -> dict[str, object]:
+    rng, total = np.random.default_rng(0), case.rows + case.queries
+    vectors = 2 * rng.normal(size=(10, case.dim))[rng.integers(10, size=total)]
+    vectors = (vectors + 0.5 * rng.normal(size=vectors.shape)) / case.dim**0.5
+    bank, queries = np.split(vectors.astype(np.float32), [case.rows])
+
+    device_bank, heads = DeviceBank(stream, bank, 1.0), stream.upload(queries)
+    found = Buffer(case.queries * case.k * FOUND.itemsize)
+    enqueue = partial(device_bank.enqueue, case.queries, case.k, heads.address, 0, found.address)
+    count = PER_GRAPH if case.queries == 1 else 1
+    eager, replayed = (queued(stream, enqueue, count, replay) for replay in (False, True))
+    distances = stream.download(found, FOUND)["distance"].reshape(case.queries, case.k)
+    expected, _ = LorentzIndex(bank, device="cpu").search(queries[:200], case.k)
+    np.testing.assert_allclose(distances[:200], expected, atol=1e-4)
+
+    peers: dict[str, float] = {}
+    if find_spec("torch"):
+        import gpu_peers
+
+        for name, work in gpu_peers.searches(bank, queries, case.k, count):
+            peers[name] = min(peers.get(name, np.inf), microseconds(work) / count)
+    ours, (least, kind) = min(eager, replayed), floor(case, device_bank.nbytes, bandwidth)
+    return {
+        "bank": f"{case.rows} x {case.dim}",
+        "k": case.k,
+        "queries": case.queries,
+        "ours": eager,
+        "ours, graph": replayed,
+        **peers,
+        "best peer / ours": min(peers.values(), default=np.nan) / ours,
+        "ours / limit": ours / least,
+        "limit": kind,
+    }
+
+
+def time_frames(detector: Detector, stream: Stream) -> list[dict[str, object]]:
+    frame = np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8)
+    uploaded = stream.upload(frame)
+    interface = {**frame.__array_interface__, "data": (uploaded.address, False)}
+    on_gpu = SimpleNamespace(__cuda_array_interface__=interface)
+    frames: dict[str, Any] = {"host": frame, "GPU": on_gpu}
+    rows = []
+    for place, given in frames.items():
+        ours, eager = microseconds(partial(detector.is_ood, given)), np.nan
+        if find_spec("torch") and find_spec("timm"):
+            import gpu_peers
+
+            eager = min(map(microseconds, gpu_peers.pipelines(detector.model, frame, place)))
+        figures = {"ours": ours, "eager torch": eager, "torch / ours": eager / ours}
+        rows.append({"input": f"1080p frame on the {place}", **figures})
+    return rows
+
+
+def choose_encoder(use_torch: bool) -> None:
+    try:
+        if not use_torch:
+            tensorrt.library()
+            return
+    except HodError as error:
+        click.echo(f"{error} Using torch in its place.")
+    import stand_in
+    from torch_encoder import TorchRunner
+
+    stand_in.install(TorchRunner)
+
+
+@click.command(help=__doc__)
+@click.option("--model", type=Path, help="[default: Detector()'s]")
+@click.option("--stand-in", "use_torch", is_flag=True, help="Use torch even if TensorRT is there.")
+def main(model: Path | None, use_torch: bool) -> None:
+    with plain_messages():
+        require_gpu()
+        with gpu():
+            stream = Stream()
+            bandwidth = bytes_per_microsecond(stream)
+            click.echo(
+                ", ".join([gpu().name, f"CUDA {gpu().driver_version}", *hardware().values()])
+            )
+            click.echo(f"\nSearch, in microseconds. A copy moves {bandwidth / 1e3:,.0f} GB/s.")
+            print_table([time_search(case, stream, bandwidth) for case in SEARCHES])
+            choose_encoder(use_torch)
+            with Detector(model, device="cuda") as detector:
+                click.echo(f"\nis_ood, in microseconds: {detector.precision}, {tensorrt.target()}")
+                print_table(time_frames(detector, stream))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+// Runs an unchanged .cu file on the CPU: a thread per CUDA thread, one block after another.
+// Compiled for one SOURCE and its KERNEL. Atomics are relaxed, as CUDA's are, so that
+// ThreadSanitizer sees no order but that of the barriers.
+#include <math.h>
+#include <pthread.h>
+
+#define __global__
+#define __shared__ static
+#define __launch_bounds__(...)
+
+struct Index {
+  unsigned x;
+};
+static thread_local Index threadIdx, blockIdx;
+static Index blockDim, gridDim;
+
+static pthread_barrier_t block_barrier, warp_barriers[32];
+static thread_local bool shares_memory;
+
+static void __syncthreads() {
+  shares_memory = true;
+  pthread_barrier_wait(&block_barrier);
+}
+
+static void __syncwarp() { pthread_barrier_wait(&warp_barriers[threadIdx.x / 32]); }
+
+static float __shfl_xor_sync(unsigned, float value, int lanes) {
+  static float values[1024];
+  values[threadIdx.x] = value;
+  __syncwarp();
+  value = values[threadIdx.x ^ lanes];
+  __syncwarp();
+  return value;
+}
+
+static int atomicAdd(int* at, int value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
+
+static void atomicMin(int* at, int value) {
+  for (int old = __atomic_load_n(at, __ATOMIC_RELAXED); value < old;)
+    if (__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+      break;
+}
+
+static int min(int a, int b) { return a < b ? a : b; }
+static int max(int a, int b) { return a > b ? a : b; }
+static int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+
+#include SOURCE
+
+template <class Argument>
+Argument argument_of(void (*)(Argument));
+static decltype(argument_of(KERNEL)) argument;
+
+static void* run_thread(void* thread) {
+  threadIdx.x = unsigned(reinterpret_cast<unsigned long>(thread));
+  for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+    KERNEL(argument);
+    if (shares_memory) __syncthreads();
+  }
+  return nullptr;
+}
+
+extern "C" int argument_bytes() { return sizeof argument; }
+
+extern "C" void launch(unsigned blocks, unsigned threads, const void* bytes) {
+  __builtin_memcpy(&argument, bytes, sizeof argument);
+  gridDim.x = blocks, blockDim.x = threads;
+  pthread_barrier_init(&block_barrier, nullptr, threads);
+  for (auto& barrier : warp_barriers) pthread_barrier_init(&barrier, nullptr, 32);
+  pthread_attr_t small_stack;
+  pthread_attr_init(&small_stack);
+  pthread_attr_setstacksize(&small_stack, 1 << 18);
+  pthread_t running[1024];
+  for (unsigned long thread = 0; thread < threads; ++thread)
+    if (pthread_create(&running[thread], &small_stack, run_thread, reinterpret_cast<void*>(thread)))
+      __builtin_trap();
+  for (unsigned thread = 0; thread < threads; ++thread) pthread_join(running[thread], nullptr);
+}

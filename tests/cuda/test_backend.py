@@ -1,0 +1,298 @@
+"""The detector on CUDA, against the detector on the CPU."""
+
+import gc
+import json
+import os
+import runpy
+import shutil
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from hod_edge import Detector, HodError, HodWarning
+from hod_edge.cli.main import main
+from hod_edge.engines import plans, tensorrt
+from hod_edge.images.frames import as_pixels
+from hod_edge.model.file import load_model, save_model
+
+cu = pytest.importorskip("cuda.bindings.driver")
+from hod_edge.cuda.driver import call, gpu  # noqa: E402
+from hod_edge.cuda.memory import Buffer  # noqa: E402
+from hod_edge.engines.engine import Engine  # noqa: E402
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::hod_edge.HodWarning")]
+
+
+@pytest.fixture(scope="module")
+def cuda(simulator, fitted_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", HodWarning)  # a fallback here would hide what is tested
+        with Detector(fitted_path) as detector:
+            yield detector
+
+
+@pytest.fixture
+def builds(cuda, monkeypatch, tmp_path):
+    """The graphs that are built from now on, into a copy of the cache that `cuda` filled."""
+    cache = shutil.copytree(os.environ["HOD_EDGE_CACHE"], tmp_path / "cache")
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(cache))
+    build_plan, graphs = tensorrt.build_plan, []
+    monkeypatch.setattr(tensorrt, "build_plan", lambda g: graphs.append(g) or build_plan(g))
+    return graphs
+
+
+def assert_close(scores, expected, detector):
+    np.testing.assert_allclose(scores, expected, rtol=0.01, atol=0.03 * detector.threshold)
+
+
+def test_agrees_with_the_cpu(cuda, detector, known, unknown, scene):
+    assert (cuda.device, cuda.precision, cuda.threshold) == ("cuda", "fp16", detector.threshold)
+    frames = [*known[0][::80], scene, *unknown[0][::100], scene.astype(np.uint16) * 257]
+    scores = cuda.score(frames)
+    assert_close(scores, detector.score(frames), detector)
+    assert (scores > cuda.threshold).any() and (scores < cuda.threshold).any()
+    assert_close(cuda.embed(frames[:2]), detector.embed(frames[:2]), detector)
+    verdict = cuda.predict(frames[0])
+    assert (verdict.score, verdict.label) == (scores[0], detector.predict(frames[0]).label)
+
+
+def test_a_camera_may_refill_one_buffer(cuda, known):
+    def camera(buffer):
+        for buffer[...] in known[0][:3]:
+            yield buffer
+
+    scores = cuda.score(camera(np.empty((28, 28), np.uint8)))
+    assert scores.tolist() == cuda.score(list(known[0][:3])).tolist()
+
+
+def test_a_frame_is_one_graph_launch(cuda, simulator, stream, on_device, scene):
+    if not simulator:
+        pytest.skip("only the simulated driver counts calls")
+    for frame, copies in ((scene, 3), (on_device(stream, scene), 2)):
+        batch = [as_pixels(frame)]
+        cuda.backend.search(batch)
+        simulator.calls.clear()
+        cuda.backend.search(batch)
+        # The pixels if they are on the host, their description, and the answer.
+        wanted = {"cuGraphLaunch": 1, "cuStreamSynchronize": 1, "cuMemcpyAsync": copies}
+        wanted |= dict.fromkeys(("cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc"), 0)
+        assert {name: simulator.calls[name] for name in wanted} == wanted
+
+
+def test_waits_for_the_stream_that_writes_a_frame(cuda, stream, on_device, scene):
+    expected, ballast = cuda.score(scene), [Buffer(1 << 22) for _ in range(2)]
+    frame, source = on_device(stream, np.zeros_like(scene)), stream.upload(scene)
+    frame.__cuda_array_interface__["stream"] = int(stream.handle)
+    for _ in range(500):
+        stream.copy(ballast[0].address, ballast[1].address, ballast[0].nbytes)
+    stream.copy(frame.buffer.address, source.address, source.nbytes)
+    assert cuda.score(frame) == expected
+
+
+def test_device_batches_and_regions(cuda, stream, on_device, scene, model_copy):
+    batch = np.stack([scene, scene[::-1]])
+    assert cuda.score(on_device(stream, batch)).tolist() == cuda.score(batch).tolist()
+    model = load_model(model_copy)
+    save_model(
+        replace(model, settings=replace(model.settings, region=(0.5, 0, 1, 0.5))), model_copy
+    )
+    with Detector(model_copy, device="cuda", channels="bgr") as cropping:
+        assert cropping.score(on_device(stream, scene)) == cuda.score(scene[:70, 126:, ::-1])
+
+
+def test_another_context_is_read_from_and_left_current(cuda, scene):
+    device = call(cu.cuDeviceGet, 0)
+    context = call(cu.cuCtxCreate, *([None] if cu.CUDA_VERSION >= 13000 else []), 0, device)
+    try:
+        address = int(call(cu.cuMemAlloc, scene.nbytes))
+        call(cu.cuMemcpyHtoDAsync, address, scene.ctypes.data, scene.nbytes, 1)
+        interface = {**scene.__array_interface__, "data": (address, False)}
+        frame = type("Foreign", (), {"__cuda_array_interface__": interface})()
+        assert cuda.score(frame) == cuda.score(scene)
+        assert int(call(cu.cuCtxGetCurrent)) == int(context)
+    finally:
+        call(cu.cuCtxDestroy, context)
+
+
+def test_a_bad_frame_leaves_the_detector_working(cuda, scene):
+    expected = cuda.score(scene)
+    on_host = type("OnHost", (), {"__cuda_array_interface__": scene.__array_interface__})()
+    with pytest.raises(HodError, match="not in this GPU's memory"):
+        cuda.score([scene[::-1], on_host])
+    assert cuda.score(scene) == expected
+
+
+def test_any_thread_may_call(cuda, known):
+    frames = list(known[0][:6])
+    with ThreadPoolExecutor(3) as pool:
+        assert [v.score for v in pool.map(cuda.predict, frames)] == cuda.score(frames).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_is_told(cuda, scene):
+    if (child := os.fork()) == 0:
+        try:
+            cuda.is_ood(scene)
+        except HodError as error:
+            cuda.close()
+            os._exit(int("spawn" not in str(error)))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert np.isfinite(cuda.score(scene))
+
+
+def test_close_frees_everything(cuda, simulator, fitted_path, scene):
+    def held():
+        return simulator and (len(simulator.allocations), len(simulator.objects))
+
+    gc.collect()
+    before, detector = held(), Detector(fitted_path, device="cuda")
+    backend = detector.backend
+    detector.is_ood(scene)
+    detector.close()
+    assert held() == before
+    with pytest.raises(HodError, match="closed"):
+        backend.search([])
+
+
+def test_a_new_bank_keeps_the_engine(cuda, model_copy, known, monkeypatch):
+    detector = Detector(model_copy, device="cuda")
+    label = detector.predict(known[0][0]).label
+    monkeypatch.delattr(Engine, "__init__")
+    assert CliRunner().invoke(main, ["bank", "remove", str(model_copy), "--label", label]).output
+    assert detector.reload()
+    verdict, expected = (
+        d.predict(known[0][0]) for d in (detector, Detector(model_copy, device="cpu"))
+    )
+    assert label not in {neighbour.label for neighbour in verdict.neighbours}
+    assert_close(verdict.score, expected.score, detector)
+
+
+def test_runs_step_by_step_if_capture_fails(cuda, fitted_path, scene, monkeypatch):
+    monkeypatch.setattr(cu, "cuGraphInstantiate", lambda *_: (cu.CUresult.CUDA_ERROR_UNKNOWN, None))
+    with pytest.warns(HodWarning, match="No CUDA graph"):
+        plain = Detector(fitted_path, device="cuda")
+    assert plain.score(scene) == cuda.score(scene)
+
+
+def test_a_non_finite_result_raises(fitted_path, cuda, stream, scene, monkeypatch):
+    detector = Detector(fitted_path, device="cuda")
+    dim = detector.model.settings.dim
+    rubbish, enqueue = stream.upload(np.full(dim, np.nan, np.float32)), Engine.enqueue
+
+    def overflow(engine):
+        enqueue(engine)
+        engine.stream.copy(engine.head.address, rubbish.address, engine.head.nbytes)
+
+    monkeypatch.setattr(Engine, "enqueue", overflow)
+    detector.backend.update(detector.model)
+    for method in (detector.is_ood, detector.embed):
+        with pytest.raises(HodError, match="non-finite"):
+            method(scene)
+
+
+@pytest.mark.parametrize("fault", ["none", "truncated", "foreign"])
+def test_a_bad_engine_is_built_again(cuda, builds, fitted_path, fault, caplog):
+    entry = plans.Plan(cuda.model, "fp16").file
+    if fault == "truncated":
+        os.truncate(entry.path(entry.read()), 1000)
+    elif fault == "foreign":
+        entry.write(b"an engine for some other machine" * 100)
+    assert Detector(fitted_path, device="cuda").precision == "fp16"
+    assert len(builds) == caplog.text.count("can take minutes") == (fault != "none")
+
+
+def test_int8_that_fails_its_probes_falls_back_whole(cuda, builds, model_copy):
+    sound = cuda.model.variants["fp32"]
+    other = replace(sound, scores=sound.scores * 1.25)
+    save_model(replace(cuda.model, variants={"fp32": sound, "int8": other}), model_copy)
+    int8 = Detector(model_copy, device="cuda")
+    assert (int8.precision, int8.threshold) == ("int8", pytest.approx(1.25 * cuda.threshold))
+
+    other = replace(other, probes=replace(other.probes, features=other.probes.features / 2))
+    save_model(replace(cuda.model, variants={"fp32": sound, "int8": other}), model_copy)
+    for _ in range(2):
+        with pytest.warns(HodWarning, match="Running in FP16, not INT8.*probe"):
+            fallen = Detector(model_copy, device="cuda")
+        assert (fallen.precision, fallen.threshold) == ("fp16", cuda.threshold)
+    assert len(builds) == 2, "built, built again in case it was stale, and then remembered"
+
+
+def test_a_gpu_without_tensorrt(fitted_path, monkeypatch):
+    def missing():
+        raise HodError("TensorRT is not installed.")
+
+    monkeypatch.setattr(tensorrt, "library", missing)
+    with pytest.raises(HodError, match=r"Cannot run on CUDA\. TensorRT is not"):
+        Detector(fitted_path, device="cuda")
+    with pytest.warns(HodWarning, match="There is a GPU.*TensorRT is not"):
+        assert Detector(fitted_path).device == "cpu"
+
+
+def test_build_engine_and_doctor(builds, fitted_path, unknown, write_folder, tmp_path):
+    def run(*arguments):
+        result = CliRunner().invoke(main, list(map(str, arguments)))
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    data = write_folder(tmp_path / "images", unknown[0][:60])
+    assert "of 60 differ from FP32's, through the engine" in run(
+        "build-engine", fitted_path, "--data", data
+    )
+    report = json.loads(run("doctor", fitted_path, "--json"))
+    assert report["GPU"].startswith(gpu().name) and report["Detector"] == "runs on the GPU"
+    assert Path(report["FP16 engine"]).is_file() and report["FP32 engine"] == "not built yet"
+    assert "passed" in run("build-engine", fitted_path, "--precision", "fp32")
+    assert Detector(fitted_path, device="cuda").precision == "fp32"
+
+
+def test_int8_on_a_real_gpu(real_gpu, builds, model_copy, training_folder, detector, known):
+    from hod_edge.updates.engine import prepare_engine
+
+    prepare_engine(model_copy, "int8", [training_folder])
+    int8 = Detector(model_copy, device="cuda")
+    verdicts, exact = (d.score(known[0]) > d.threshold for d in (int8, detector))
+    assert int8.precision == "int8" and (verdicts != exact).mean() <= 0.02
+
+
+def test_the_benchmark_runs(cuda, simulator, fitted_path, monkeypatch):
+    import gpu as bench
+
+    monkeypatch.setattr(bench, "SEARCHES", [bench.Case(300, 16, 5, 1)])
+    monkeypatch.setattr(bench, "SECONDS", 0)
+    monkeypatch.setattr(bench, "PER_GRAPH", 1)
+    if simulator:
+        monkeypatch.setattr(bench, "find_spec", lambda _: None)
+    result = CliRunner().invoke(bench.main, ["--model", str(fitted_path)], catch_exceptions=False)
+    assert "300 x 16" in result.output and "1080p frame on the GPU" in result.output
+
+
+def test_torch_frames(real_gpu, cuda, scene):
+    torch = pytest.importorskip("torch")
+    planes = torch.from_numpy(scene).permute(2, 0, 1).contiguous().cuda()
+    expected = cuda.score(255 - scene)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        assert cuda.score((255 - planes).permute(1, 2, 0)) == expected
+
+
+def test_cupy_frames(real_gpu, cuda, scene):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        assert cuda.score((255 - cupy.asarray(scene))[::-1]) == cuda.score((255 - scene)[::-1])
+
+
+def test_the_pycuda_example(real_gpu, cuda, fitted_path, training_folder, capsys):
+    pytest.importorskip("pycuda")
+    image = next(training_folder.glob("*/*.png"))
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/pycuda_frames.py")
+    example["main"](str(fitted_path), str(image))
+    verdict = cuda.predict(image)
+    assert f"{image}: {verdict.label} (score {verdict.score:.3f})" in capsys.readouterr().out

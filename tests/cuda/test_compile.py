@@ -1,0 +1,56 @@
+"""What can be checked of the CUDA layer with no driver at all."""
+
+import re
+
+import pytest
+
+from hod_edge import HodError, HodWarning, LorentzIndex
+from hod_edge.cuda.cache import CacheEntry
+from hod_edge.cuda.choice import gpu_present
+
+pytest.importorskip("cuda.bindings")
+from hod_edge.cuda.kernel import compile_kernel
+from hod_edge.search.index_cuda import Tiling
+
+# Dimensions, k and queries per multiprocessor: the two tuned cases, then the tightest corners.
+SEARCHES = [(16, 5, 0), (16, 50, 99), (64, 5, 0), (128, 50, 99), (33, 200, 99), (4096, 1024, 99)]
+
+
+@pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
+def test_kernels_compile_without_spills(architecture):
+    searches = [("search/nearest.cu", Tiling.choose(*case).options) for case in SEARCHES]
+    for source, options in [("images/resize.cu", []), *searches]:
+        cubin, log = compile_kernel(source, architecture, *options, "--ptxas-options=-v")
+        assert cubin.startswith(b"\x7fELF") and "warning" not in log
+        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
+
+
+def test_an_unknown_gpu_is_reported():
+    with pytest.raises(HodError, match=r"cannot compile images/resize\.cu for sm_20"):
+        compile_kernel("images/resize.cu", "sm_20")
+
+
+@pytest.mark.skipif(gpu_present(), reason="there is a GPU")
+def test_cuda_is_refused_without_a_gpu():
+    with pytest.raises(HodError, match="no NVIDIA driver"):
+        LorentzIndex([[1.0]], device="cuda")
+
+
+def test_the_cache_gives_back_only_what_it_was_given(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(tmp_path))
+    entry = CacheEntry(".engine", b"graph", "10.3")
+    entry.write(b"first")
+    entry.write(b"second")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [entry.read()] == [b"second"]
+    assert CacheEntry(".engine", b"graph", "10.4").read() is None
+    entry.path(b"second").write_bytes(b"secone")
+    assert entry.read() is None
+
+
+def test_a_cache_that_cannot_be_written_only_warns(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(tmp_path / "file" / "cache"))
+    entry = CacheEntry(".engine", "key")
+    with entry.locked(), pytest.warns(HodWarning, match="HOD_EDGE_CACHE"):
+        entry.write(b"plan")
+    assert entry.read() is None
