@@ -13,7 +13,7 @@ from hod_edge.updates.threshold import rescored
 from hod_edge.updates.variant import bank_rows, scores_against
 
 _WIDENINGS = (1.0, 1.15, 1.3, 1.5, 2.0)
-_TOLERATED_RISE = 1.1  # of the threshold
+_TOLERATED_RISE, _ALONE = 1.1, 0.75  # of the threshold
 
 
 def with_images(
@@ -79,7 +79,8 @@ def _merged(variant: Variant, added: Encodings, threshold: float, settings: Sett
         added = added[novelty.coordinate(added.features) <= threshold / 2]
     if len(added):
         # The score looks at the k-th neighbour, so an image on its own takes k rows to count.
-        alone = scores_against(variant.bank + added, added, novelty, settings) > threshold
+        scores = scores_against(variant.bank + added, added, novelty, settings)
+        alone = scores > _ALONE * threshold
         added = added[np.arange(len(added)).repeat(np.where(alone, settings.k, 1))]
 
     # The newcomers of a class share the room as a class of their own, or a full bank would drop

@@ -51,7 +51,7 @@ def with_cluster(
     for fold in np.array_split(np.arange(len(points)), _FOLDS):
         fold_mean, fold_shape = _gaussian(np.delete(points, fold, axis=0))
         fresh.append(np.linalg.norm((points[fold] - fold_mean) @ fold_shape, axis=1))
-    inner = np.quantile(np.concatenate(fresh), 1 - min(3 * rate, 0.5))
+    inner = np.quantile(np.concatenate(fresh), 1 - min(2 * rate, 0.5))
     if views is not None:  # each of a handful was picked, so none is an outlier
         inner = max(inner, np.linalg.norm((features - mean) @ shape, axis=1).max())
     spread = max(_RIM * inner, 1e-6) * novelty.weight / max(threshold, 1e-6)
