@@ -83,7 +83,7 @@ def as_frames(frames: Any) -> Iterable[Frame]:
     frames = device_array(frames) or frames
     if isinstance(frames, np.ndarray | DeviceArray):
         # Three axes are one frame, unless no axis at either end can be the channels.
-        grey_batch = frames.ndim == 3 and frames.shape[0] > 4 and frames.shape[2] >= 16
+        grey_batch = frames.ndim == 3 and len(frames) not in (1, 3, 4) and frames.shape[2] >= 16
         several = frames.ndim == 4 or grey_batch
     else:
         several = isinstance(frames, Iterable) and not isinstance(frames, str | bytes | Pixels)
@@ -106,7 +106,8 @@ def _checked(array: Any) -> Any:
     elif array.ndim != 3 or shape[2] not in (1, 3, 4):
         if array.ndim == 3 and shape[0] in (1, 3, 4):
             raise HodError(
-                f"The frame's shape {shape} looks channels-first. Pass frame.transpose(1, 2, 0)."
+                f"The frame's shape {shape} looks channels-first. Pass frame.transpose(1, 2, 0), "
+                "or, if these are several grey frames, a list of them."
             )
         raise HodError(
             f"A frame is H x W, or H x W x C with 1, 3 or 4 channels, not {shape}. "

@@ -1,0 +1,104 @@
+"""Time a frame's way to its verdict, stage by stage and end to end."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+import numpy as np
+from harness import camera_frames, hardware, peak_megabytes, print_table, time_calls
+
+from hod_edge import Detector, LorentzIndex
+from hod_edge.cli.output import json_option, plain_messages
+from hod_edge.images.frames import as_pixels
+from hod_edge.model.novelty import tangents
+from hod_edge.model.summary import summarise
+from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.search.index import _usable_cores as usable_cores
+
+WHOLE = "end to end"
+
+
+def cpu_stages(
+    detector: Detector, frames: list[np.ndarray], threads: int
+) -> dict[str, Callable[[int], object]]:
+    settings, variant = detector.model.settings, detector.model.variants["fp32"]
+    encode = CpuEncoder(variant.graph, threads)
+    index = LorentzIndex(variant.bank.tangents(variant.novelty), settings.curvature, "cpu")
+
+    def resize(count: int) -> np.ndarray:
+        pixels = as_pixels(frames[count % len(frames)]).cropped(settings.region)
+        return pixels.resized(settings.input_size)[None]
+
+    image = resize(0)
+    outputs = encode(image)
+    query = tangents(*outputs, variant.novelty)
+    return {
+        "resize": resize,
+        "encoder": lambda _: encode(image),
+        "novelty": lambda _: tangents(*outputs, variant.novelty),
+        "search": lambda _: index.search(query, settings.k),
+    }
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--model", type=Path, help="[default: the one that Detector() opens]")
+@click.option("--frame", default=(1920, 1080), type=(click.IntRange(1),) * 2, metavar="W H")
+@click.option("--device", default="auto", type=click.Choice(["auto", "cpu", "cuda"]))
+@click.option("--threads", default=usable_cores(), type=click.IntRange(1))
+@click.option("--repeats", default=400, type=click.IntRange(1))
+@click.option("--peers", is_flag=True, help="Time other pipelines too. Needs the bench extra.")
+@click.option("--output", default="latency.json", type=Path, help="Where the JSON goes.")
+@json_option
+def main(
+    model: Path | None,
+    frame: tuple[int, int],
+    device: str,
+    threads: int,
+    repeats: int,
+    peers: bool,
+    output: Path,
+    as_json: bool,
+) -> None:
+    with plain_messages():
+        detector = Detector(model, device=device, threads=threads)
+        frames = camera_frames(frame[1], frame[0])
+        detector.score(frames)
+        memory = peak_megabytes()  # before the second encoder and the peers are loaded
+
+        calls = cpu_stages(detector, frames, threads) if detector.device == "cpu" else {}
+        calls[WHOLE] = lambda count: detector.is_ood(frames[count % len(frames)])
+        rivals = {}
+        if peers:
+            from peers import pipelines
+
+            rivals = pipelines(detector.model.settings, frames, threads)
+        times = time_calls(calls | rivals, repeats)
+
+    facts = summarise(detector.model)
+    report = {
+        "hardware": hardware(),
+        "run": {"device": detector.device, "threads": threads, "frame": f"{frame[0]}x{frame[1]}"},
+        "model": {key: facts[key] for key in ("backbone", "input_size", "dim", "bank_rows")},
+        "memory": {
+            "process_peak_mb": round(memory),
+            "frames_mb": round(sum(frame.nbytes for frame in frames) / 1e6),
+            "model_bytes": detector.path.stat().st_size,
+            "bank_bytes": facts["bank_bytes"],
+        },
+    }
+    text = json.dumps(report | {"times": times}, indent=2)
+    output.write_text(text + "\n")
+    if as_json:
+        click.echo(text)
+        return
+    for title, values in report.items():
+        click.echo(f"{title}: " + ", ".join(f"{key} {value}" for key, value in values.items()))
+    click.echo()
+    whole = times[WHOLE]["p50_ms"]
+    print_table([{"": name, **t, "x ours": t["p50_ms"] / whole} for name, t in times.items()])
+    click.echo(f"\nWritten as JSON to {output}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""What users would otherwise run, on the same backbone and input size as a model of ours."""
+
+from collections.abc import Callable
+
+import cv2
+import faiss
+import numpy as np
+import torch
+from PIL import Image
+from pytorch_ood.detector import KNN, RMD, Mahalanobis
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
+from torchvision import transforms
+
+from hod_edge.images.stack import ImageStack
+from hod_edge.model.parts import Settings
+from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.training.augment import to_float
+from hod_edge.training.backbones import Backbone
+from hod_edge.training.export import export_graph
+
+BANK_ROWS = 5000
+
+
+class LastStage(nn.Module):
+    """The usual feature: the backbone's last map, averaged."""
+
+    def __init__(self, backbone: str, size: int) -> None:
+        super().__init__()
+        self.backbone = Backbone(backbone, size)
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        return (self.backbone(images)[-1].mean((2, 3)),)
+
+    def of(self, stack: ImageStack) -> Tensor:
+        batches = stack.batches(np.arange(len(stack)))
+        return torch.cat([self(to_float(torch.from_numpy(images)))[0] for images in batches])
+
+
+def pipelines(
+    settings: Settings, frames: list[np.ndarray], threads: int
+) -> dict[str, Callable[[int], object]]:
+    """From a frame to a score. The bank is random: a flat search takes as long on any rows."""
+    threadpool_limits(threads)
+    torch.set_num_threads(threads)
+    cv2.setNumThreads(threads)
+    size = settings.input_size
+    network = LastStage(settings.backbone, size)
+    bank = torch.rand(BANK_ROWS, network(torch.zeros(1, 3, size, size))[0].shape[1])
+
+    knn = KNN(lambda images: network(images)[0], k=settings.k)
+    knn.fit_features(bank, torch.zeros(BANK_ROWS))
+    prepare = transforms.Compose([transforms.Resize((size, size)), transforms.ToTensor()])
+
+    @torch.inference_mode()
+    def pytorch_ood(count: int) -> object:
+        return knn(prepare(Image.fromarray(frames[count % len(frames)]))[None])
+
+    encode, index = CpuEncoder(export_graph(network, size), threads), faiss.IndexFlatIP(len(bank.T))
+    index.add(nn.functional.normalize(bank).numpy())
+
+    def hand_built(count: int) -> object:
+        image = cv2.resize(frames[count % len(frames)], (size, size), interpolation=cv2.INTER_AREA)
+        feature = encode(image[None])[0]
+        return index.search(feature / np.linalg.norm(feature), settings.k)
+
+    return {"pytorch-ood KNN": pytorch_ood, "OpenCV + onnxruntime + faiss": hand_built}
+
+
+def detectors(
+    features: Tensor, labels: np.ndarray
+) -> dict[str, tuple[Callable[[Tensor], Tensor], int]]:
+    """pytorch-ood's detectors fitted on `features`, each with the bytes that it has to keep."""
+    classes = torch.from_numpy(np.unique(labels, return_inverse=True)[1])
+    width, count = features.shape[1], int(classes.max()) + 1
+    found = {
+        f"KNN, k = {k}": (
+            KNN(None, k).fit_features(features, classes).predict_features,
+            features.nbytes,
+        )
+        for k in (1, 50)
+    }
+    if count > 1:
+        unit = nn.functional.normalize
+        plain = Mahalanobis(None).fit_features(unit(features), classes)
+        relative = RMD(None).fit_features(unit(features), classes)
+        gaussian = 4 * width * (width + count)
+        found["Mahalanobis"] = (lambda z: plain.predict_features(unit(z)), gaussian)
+        found["RMD"] = (lambda z: relative.predict_features(unit(z)), 2 * gaussian)
+    return found

@@ -1,0 +1,152 @@
+"""Misses at 5% false alarms, ours beside pytorch-ood's on the same backbone and input size."""
+
+import json
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from harness import hardware, print_table
+from peers import LastStage, detectors
+from PIL import Image, ImageFilter
+from problems import SUITES, Problem
+
+from hod_edge import Detector, fit
+from hod_edge.cli.output import plain_messages
+from hod_edge.images.stack import ImageStack
+from hod_edge.model.parts import Encodings, Model
+from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.statistics.metrics import auroc, miss_rate
+from hod_edge.training.options import EFFORTS, FitOptions
+from hod_edge.updates.variant import bank_rows, encode_rows, scores_against
+
+Row = dict[str, Any]
+BANK_SIZES = (16_000, 32_000, 128_000)
+
+
+def figures(problem: Problem, method: str, scores: list[np.ndarray], **more: float) -> Row:
+    """`scores` are those of the known images, then of each unknown set."""
+    known, *others = scores
+    named = zip(problem.unknown, others, strict=True)
+    misses = {name: 100 * miss_rate(known, other) for name, other in named}
+    near = {"near AUROC": 100 * auroc(known, others[0])}
+    return {"set": problem.name, "method": method, **misses, **near, **more}
+
+
+def ablations(model: Model, tests: list[Encodings]) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """The same fit, scored with a part left out or with a smaller bank."""
+    settings, variant = model.settings, model.variants["fp32"]
+    bank, novelty = variant.bank, variant.novelty
+    if novelty:
+        yield "head alone", [scores_against(bank, test, None, settings) for test in tests]
+        yield "novelty alone", [novelty.excess(test.features) for test in tests]
+    for size in BANK_SIZES:
+        small = bank[bank_rows(bank.labels, bank.hashes, replace(settings, bank_size=size))]
+        scores = [scores_against(small, test, novelty, settings) for test in tests]
+        yield f"bank of {size // 1000} KB", scores
+
+
+def broken_frames(known: ImageStack) -> list[np.ndarray]:
+    """Black, white, noise, and ten known images blurred over a tenth of their width."""
+    images = known[np.linspace(0, len(known) - 1, 10).astype(int)]
+    blur = ImageFilter.GaussianBlur(known.size / 10)
+    noise = np.random.default_rng(0).integers(256, size=images[0].shape, dtype=np.uint8)
+    blurred = [np.asarray(Image.fromarray(image).filter(blur)) for image in images]
+    return [np.zeros_like(noise), np.full_like(noise, 255), noise, *blurred]
+
+
+def ours(
+    problem: Problem, tests: list[ImageStack], options: dict[str, Any], ablate: bool
+) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        path, start = Path(folder, "model.hod"), time.perf_counter()
+        detector: Detector = fit(problem.train, output=path, progress=False, **options)
+        seconds, size = time.perf_counter() - start, path.stat().st_size
+    settings, variant = detector.model.settings, detector.model.variants["fp32"]
+    encode = CpuEncoder(variant.graph)
+    encoded = [encode_rows(encode, test, np.arange(len(test))) for test in tests]
+    scores = [scores_against(variant.bank, test, variant.novelty, settings) for test in encoded]
+    threshold = detector.model.calibration().threshold
+    more = {
+        "false alarms": 100 * np.mean(scores[0] > threshold),
+        "broken missed": 100 * np.mean(detector.score(broken_frames(tests[0])) <= threshold),
+        "MB": size / 1e6,
+        "fit, s": seconds,
+    }
+    yield figures(problem, "hod_edge", scores, **more)
+    if ablate:
+        yield from (figures(problem, *ablation) for ablation in ablations(detector.model, encoded))
+
+
+def theirs(problem: Problem, tests: list[ImageStack], options: FitOptions) -> Iterator[Row]:
+    """The peers set no threshold, so they keep every training image."""
+    network = LastStage(options.backbone, options.input_size)
+    with ImageStack(problem.train, options.input_size) as train:
+        fitted = detectors(network.of(train), train.labels)
+    features = [network.of(test) for test in tests]
+    weights = sum(parameter.nbytes for parameter in network.parameters())
+    for name, (score, size) in fitted.items():
+        scores = [score(test).numpy() for test in features]
+        yield figures(problem, name, scores, MB=(weights + size) / 1e6)
+
+
+def averaged(rows: list[Row]) -> list[Row]:
+    """The mean for each set and method, and then for each method over all problems."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["set"], row["method"]].append(row)
+    if len({row["set"] for row in rows}) > 1:
+        for row in rows:
+            groups["mean", row["method"]].append(row)
+    columns = list(rows[0])[2:]
+    return [
+        {"set": name, "method": method}
+        | {c: float(np.mean([r[c] for r in group])) if c in group[0] else "" for c in columns}
+        for (name, method), group in groups.items()
+    ]
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--data", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--suite", default="camera", type=click.Choice(list(SUITES)))
+@click.option("--seeds", default=3, type=click.IntRange(1))
+@click.option("--peers/--no-peers", default=True)
+@click.option("--ablate", is_flag=True, help="Score with parts left out and smaller banks too.")
+@click.option("--output", type=Path, help="A JSON file for every single run's figures.")
+@click.option("--dim", default=FitOptions.dim)
+@click.option("--effort", default=FitOptions.effort, type=click.Choice(list(EFFORTS)))
+@click.option("--method")
+@click.option("--backbone")
+@click.option("--input-size", type=int)
+@click.option("--bank-size", type=int)
+def main(
+    data: Path, suite: str, seeds: int, peers: bool, ablate: bool, output: Path | None, **asked: Any
+) -> None:
+    rows: list[Row] = []
+    with plain_messages():
+        options = FitOptions.of(**asked)
+        for problem in SUITES[suite](data):
+            with ExitStack() as opened:
+                sources = (problem.known, *problem.unknown.values())
+                tests = [opened.enter_context(ImageStack(s, options.input_size)) for s in sources]
+                for seed in range(seeds):
+                    rows += ours(problem, tests, asked | {"seed": seed}, ablate)
+                if peers:
+                    rows += theirs(problem, tests, options)
+    if not rows:
+        raise click.ClickException(f"{data} holds no images for this suite. See docs/quality.md.")
+    if output:
+        report = {"hardware": hardware(), "suite": suite, "options": asked, "runs": rows}
+        output.write_text(json.dumps(report, indent=1) + "\n")
+    click.echo(f"{hardware()}\nPercentages, mean of {seeds} seeds. The backbone is pretrained.")
+    print_table(averaged(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,174 @@
+import zipfile
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+
+import hod_edge
+from hod_edge import HodError
+from hod_edge.model.summary import summarise
+from hod_edge.statistics.metrics import auroc
+from hod_edge.training import fit as fitting
+
+QUICK = {"effort": "fast", "input_size": 64, "progress": False}
+
+
+@pytest.fixture
+def fit(tmp_path):
+    def run(images, labels, name="m", **options):
+        np.savez(tmp_path / f"{name}.npz", images=images, labels=labels)
+        options = {"output": tmp_path / f"{name}.hod"} | QUICK | options
+        return hod_edge.fit(tmp_path / f"{name}.npz", **options)
+
+    return run
+
+
+@pytest.fixture
+def few(training):
+    return training[0][:150], training[1][:150]  # about 30 of each class
+
+
+@pytest.fixture
+def quality(known, unknown):
+    return lambda detector: auroc(detector.score(known[0][::2]), detector.score(unknown[0][::2]))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"dim": 2}, {"dim": 64}, {"method": "hod"}, {"backbone": "resnet18.a1_in1k"}],
+    ids=str,
+)
+def test_other_shapes_detect_too(fit, few, quality, options):
+    detector = fit(*few, **options)
+    assert detector.embed(few[0][:2]).shape == (2, options.get("dim", 16))
+    assert quality(detector) > 0.7
+
+
+def test_the_default_model_is_compact_and_private(detector, fitted_path):
+    facts, variant = summarise(detector.model), detector.model.variants["fp32"]
+    assert facts["bank_bytes"] <= 128_000
+    assert not facts["demo"]
+    assert not np.isin(variant.calibration.hashes, detector.model.trained_on).any()
+    assert np.isin(variant.bank.hashes, detector.model.trained_on).all()
+    with zipfile.ZipFile(fitted_path) as archive:
+        stored = b"".join(map(archive.read, archive.namelist()))
+    for text in ("site-packages", "pytest-"):
+        assert text.encode() not in stored
+        assert text.encode("utf-32-le") not in stored
+
+
+def test_the_seed_decides_everything(fit, few):
+    first, again, other = (
+        fit(*few, n, seed=s, steps=20) for n, s in zip("abc", (1, 1, 2), strict=True)
+    )
+    assert first.path.read_bytes() == again.path.read_bytes() != other.path.read_bytes()
+
+
+def test_one_class_from_a_flat_folder(training, known, write_folder, tmp_path):
+    folder = write_folder(tmp_path / "trousers", training[0][training[1] == "trouser"][:120])
+    detector = hod_edge.fit(folder, output=tmp_path / "m.hod", **QUICK)
+    scores, trousers = detector.score(known[0]), known[1] == "trouser"
+    assert auroc(scores[trousers], scores[~trousers]) > 0.95
+
+
+def test_a_rare_class_is_still_known(fit, training, known):
+    images, labels = training
+    rows = np.r_[np.flatnonzero(labels == "coat"), np.flatnonzero(labels == "trouser")[:20]]
+    detector = fit(images[rows], labels[rows], bank_size=10_000)
+    assert summarise(detector.model)["bank_bytes"] <= 10_000
+    found = [detector.predict(image).label for image in known[0][known[1] == "trouser"]]
+    assert found.count("trouser") > 0.7 * len(found)
+
+
+def test_a_hundred_classes(fit, training, quality):
+    images, labels = training[0][:600], training[1][:600]
+    detector = fit(images, [f"{label} {row % 20}" for row, label in enumerate(labels)])
+    assert len(summarise(detector.model)["classes"]) == 100
+    assert quality(detector) > 0.7
+
+
+def test_a_few_unknown_examples_help(fit, few, known, unknown, write_folder, tmp_path):
+    sandals = unknown[0][unknown[1] == "sandal"]
+    examples = write_folder(tmp_path / "bad", sandals[:10])
+    before, after = (
+        auroc(detector.score(known[0][::2]), detector.score(sandals[10:]))
+        for detector in (fit(*few, "a"), fit(*few, "b", unknown=examples))
+    )
+    assert after > before + 0.03
+    with pytest.raises(HodError, match="both the known and the unknown"):
+        fit(*few, unknown=write_folder(tmp_path / "mixed", few[0][:2]))
+
+
+def test_only_the_region_counts(fit, few, known):
+    detector = fit(np.concatenate([few[0], few[0][::-1]], axis=2), few[1], region=(0, 0, 0.5, 1))
+    frames = [np.hstack([known[0][0], other]) for other in known[0][:3]]
+    assert len(set(detector.score(frames))) == 1
+
+
+def test_the_papers_recipe_deploys_like_any_other(fit, few, known, unknown, write_folder, tmp_path):
+    examples = write_folder(tmp_path / "bad", unknown[0][:40])
+    paper = {"preset": "paper", "backbone": "resnet18-slim", "input_size": None, "alpha": 0.1}
+    detector = fit(*few, dim=128, steps=25, unknown=examples, **paper)
+    assert detector.model.settings.curvature != 1
+    assert detector.embed(few[0][:2]).shape == (2, 128)
+    assert auroc(detector.score(known[0]), detector.score(unknown[0][40:])) > 0.6
+
+
+def test_weights_from_a_timm_file(fit, few, tmp_path):
+    name = "mobilenetv3_large_100.ra_in1k"
+    torch.save(timm.create_model(name, pretrained=True).state_dict(), tmp_path / f"{name}.pth")
+    local = fit(*few, "a", backbone=str(tmp_path / f"{name}.pth"), steps=5)
+    assert local.path.read_bytes() == fit(*few, "b", steps=5).path.read_bytes()
+
+
+def test_weights_from_a_torchvision_file(fit, few, quality, tmp_path):
+    torch.manual_seed(0)
+    file = tmp_path / "squeezenet1_1-b8a52dc0.pth"
+    torch.save(torchvision.models.squeezenet1_1().state_dict(), file)
+    detector = fit(*few, backbone=str(file))
+    assert detector.model.settings.backbone == "squeezenet1_1"
+    assert quality(detector) > 0.6  # even untrained filters see that much
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"dim": 1}, "from 2 to 64"),
+        ({"dim": 65}, "from 2 to 64"),
+        ({"dim": 2.5}, "whole number"),
+        ({"k": 500}, "above the bank's size"),
+        ({"bank_size": 100}, "above the bank's size"),
+        ({"false_alarm_rate": 0.001}, "Too few images to calibrate"),
+        ({"false_alarm_rate": 5}, "between 0 and 1"),
+        ({"backbone": "resnet19"}, "not a timm or torchvision model"),
+        ({"backbone": "gone.pth"}, "does not exist"),
+        ({"effort": "huge"}, "effort must be"),
+        ({"alpha": 0.1}, "paper preset"),
+        ({"region": (0, 0, 640, 480)}, "shares of the frame"),
+        ({"dims": 4}, "no option dims"),
+    ],
+    ids=str,
+)
+def test_a_refused_fit_leaves_the_model_whole(fit, few, model_copy, options, cause):
+    before = model_copy.read_bytes()
+    with pytest.raises(HodError, match=cause):
+        fit(*few, output=model_copy, **options)
+    assert model_copy.read_bytes() == before
+
+
+def test_an_interrupted_fit_leaves_the_model_whole(fit, few, model_copy, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fitting, "export_graph", interrupt)
+    before = model_copy.read_bytes()
+    with pytest.raises(KeyboardInterrupt):
+        fit(*few, output=model_copy, steps=1)
+    assert model_copy.read_bytes() == before
+
+
+def test_fit_never_overwrites_something_else(fit, few, tmp_path):
+    with pytest.raises(HodError, match=r"not a \.hod file"):
+        fit(*few, output=tmp_path / "m.npz")
