@@ -1,4 +1,4 @@
-"""A model's ONNX graph for one frame at a time, and the part of it that may lose precision."""
+"""A model's ONNX graph opened for editing, and the part of it that may lose precision."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ _ACTIVATIONS = {"Clip", "HardSwish", "Relu"}
 
 
 class Graph:
-    """`nodes` in running order and their `constants` by name, to be edited and then serialised."""
+    """`nodes` in running order, their `constants` by name, and the shapes for a single frame."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model, graph = model, model.graph
@@ -35,8 +35,13 @@ class Graph:
     def parse(cls, graph: bytes) -> "Graph":
         return cls(onnx.load_from_string(graph))
 
-    def serialise(self, nodes: list[NodeProto] | None = None, also: Iterable[str] = ()) -> bytes:
-        """The graph, perhaps with other `nodes`, and putting out the float32 tensors `also`."""
+    def serialise(
+        self, nodes: list[NodeProto] | None = None, also: Iterable[str] = (), *, one_frame: bool
+    ) -> bytes:
+        """The graph, perhaps with other `nodes`, and putting out the float32 tensors `also`.
+
+        A model's graphs take any number of frames, and an engine's take one.
+        """
         nodes, model = nodes or self.nodes, self._model
         used = dict.fromkeys(name for node in nodes for name in node.input)
         tensors = [
@@ -45,6 +50,9 @@ class Graph:
         extra = [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in also]
         outputs = [*model.graph.output, *extra]
         graph = onnx.helper.make_graph(nodes, "encoder", model.graph.input, outputs, tensors)
+        if not one_frame:
+            for value in (*graph.input, *graph.output[: len(model.graph.output)]):
+                value.type.tensor_type.shape.dim[0].dim_param = "n"
         return onnx.helper.make_model(
             graph, ir_version=model.ir_version, opset_imports=model.opset_import
         ).SerializeToString()

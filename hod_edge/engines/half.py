@@ -50,7 +50,7 @@ def to_half(source: bytes) -> bytes:
                 provide(name, as_half(name), TensorProto.FLOAT)
         nodes.append(node)
         present.update(node.output)
-    return graph.serialise(nodes)
+    return graph.serialise(nodes, one_frame=True)
 
 
 def _is_safe(node: NodeProto, graph: Graph) -> bool:

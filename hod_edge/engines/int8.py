@@ -47,13 +47,13 @@ class Quantiser:
         nodes = []
         for node in self._graph.nodes:
             nodes += self._rewrite(node) if node.output[0] in layers else [node]
-        return self._graph.serialise(nodes)
+        return self._graph.serialise(nodes, one_frame=False)
 
     def _measure(self, images: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The greatest magnitude and the mean of each channel of each layer's input."""
         names = sorted({node.input[0] for node in self._convolutions.values()})
         session = onnxruntime.InferenceSession(
-            self._graph.serialise(also=names), providers=["CPUExecutionProvider"]
+            self._graph.serialise(also=names, one_frame=True), providers=["CPUExecutionProvider"]
         )
         moments = dict.fromkeys(names, (np.zeros(1), np.zeros(1)))
         for image in images:

@@ -48,7 +48,7 @@ def engine_graph(model: Model, precision: str) -> bytes:
         from hod_edge.engines.half import to_half
 
     source = model.variants[variant_of(precision)].graph
-    return Graph.parse(source).serialise() if precision == "fp32" else to_half(source)
+    return Graph.parse(source).serialise(one_frame=True) if precision == "fp32" else to_half(source)
 
 
 class Plan:

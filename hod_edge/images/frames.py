@@ -83,7 +83,7 @@ def as_frames(frames: Any) -> Iterable[Frame]:
     frames = device_array(frames) or frames
     if isinstance(frames, np.ndarray | DeviceArray):
         # Three axes are one frame, unless no axis at either end can be the channels.
-        grey_batch = frames.ndim == 3 and len(frames) not in (1, 3, 4) and frames.shape[2] >= 16
+        grey_batch = frames.ndim == 3 and frames.shape[0] not in (1, 3, 4) and frames.shape[2] >= 16
         several = frames.ndim == 4 or grey_batch
     else:
         several = isinstance(frames, Iterable) and not isinstance(frames, str | bytes | Pixels)

@@ -121,6 +121,17 @@ def _load(plan: Plan) -> Encode:
         return load_engine(plan, Stream()).encode
 
 
+def frame_by_frame(graph: bytes) -> Encode:
+    """An engine's graph on the CPU."""
+    encode = CpuEncoder(graph)
+
+    def encode_each(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        heads, features = zip(*(encode(image[None]) for image in images), strict=True)
+        return np.concatenate(heads), np.concatenate(features)
+
+    return encode_each
+
+
 def changed_verdicts(
     model: Model, precision: str, stack: ImageStack, encode: Encode | None = None
 ) -> tuple[int, int]:
@@ -128,11 +139,7 @@ def changed_verdicts(
 
     The bank's own images are left out if there are others, since they would agree too easily.
     """
-    if encode is None:
-        graph = plans.engine_graph(model, precision)
-        from hod_edge.updates.quantise import frame_by_frame
-
-        encode = frame_by_frame(graph)
+    encode = encode or frame_by_frame(plans.engine_graph(model, precision))
     fresh = ~np.isin(stack.hashes, model.variants["fp32"].bank.hashes)
     rows = np.flatnonzero(fresh if fresh.any() else ~fresh)
     rows = rows[stack.hashes[rows].argsort()[:_MOST_COMPARED]]

@@ -11,22 +11,11 @@ from hod_edge.errors import HodError
 from hod_edge.images.stack import ImageStack
 from hod_edge.model.novelty import tangents
 from hod_edge.model.parts import Encodings, Model, Variant
-from hod_edge.runtime.encoder import CpuEncoder, Encode
+from hod_edge.runtime.encoder import CpuEncoder
 from hod_edge.updates.variant import calibrated, encode_probes, encode_rows
 
 _RANGE_IMAGES, _TRIAL_IMAGES = 256, 16
 _NOISE = 0.015  # how far INT8 may move an embedding, as a root mean square share of the threshold
-
-
-def frame_by_frame(graph: bytes) -> Encode:
-    """An engine's graph on the CPU. It takes one frame at a time."""
-    encode = CpuEncoder(graph)
-
-    def encode_each(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        heads, features = zip(*(encode(image[None]) for image in images), strict=True)
-        return np.concatenate(heads), np.concatenate(features)
-
-    return encode_each
 
 
 def int8_variant(model: Model, stack: ImageStack, progress: bool) -> tuple[Variant, str]:
@@ -38,7 +27,7 @@ def int8_variant(model: Model, stack: ImageStack, progress: bool) -> tuple[Varia
     quantiser = Quantiser(source.graph, stack[rows[-_RANGE_IMAGES:]])
     layers = _affordable_layers(quantiser, model, stack[rows[:_TRIAL_IMAGES]], progress)
     graph = quantiser.quantised(layers)
-    encode = frame_by_frame(graph)
+    encode = CpuEncoder(graph)
 
     def again(before: Encodings, rows: np.ndarray) -> Encodings:
         now = encode_rows(encode, stack, rows, "Calibrating" if progress else None)
@@ -71,7 +60,7 @@ def _affordable_layers(
     """Try each layer alone, then take those with the least noise for their work, as far as fits."""
 
     def embed(layers: list[str]) -> np.ndarray:
-        outputs = frame_by_frame(quantiser.quantised(layers))(images)
+        outputs = CpuEncoder(quantiser.quantised(layers))(images)
         return tangents(*outputs, model.variants["fp32"].novelty).astype(np.float64)
 
     exact = embed([])

@@ -37,7 +37,9 @@ def run(*arguments, command=main):
     return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
 
 
-def test_int8_is_added_built_and_agrees(model_copy, training_folder, known, unknown, cache):
+def test_int8_is_added_built_and_agrees(
+    model_copy, training_folder, known, unknown, cache, write_folder
+):
     pytest.importorskip("tensorrt_rtx")
     from hod_edge.images.sources import from_arrays
     from hod_edge.images.stack import ImageStack
@@ -57,6 +59,10 @@ def test_int8_is_added_built_and_agrees(model_copy, training_folder, known, unkn
     with ImageStack(from_arrays(images, [""] * 300), model.settings.input_size) as stack:
         changed, count = changed_verdicts(model, "int8", stack)
     assert count == 300 and changed <= 6
+
+    added = write_folder(cache.parent / "added", unknown[0][:30], ["new"] * 30)
+    assert run("bank", "add", model_copy, added).exit_code == 0
+    assert "new" in load_model(model_copy).variants["int8"].bank.labels
 
 
 def test_a_precision_that_changes_verdicts_is_refused(model_copy, known, write_folder, tmp_path):

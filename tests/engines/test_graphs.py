@@ -12,12 +12,12 @@ from hod_edge.engines import plans, tensorrt
 from hod_edge.engines.probing import check_probes
 from hod_edge.model.file import load_model
 from hod_edge.model.probes import probe_images
+from hod_edge.updates.engine import frame_by_frame
 
 onnx = pytest.importorskip("onnx")
 from hod_edge.engines.graph import Graph  # noqa: E402
 from hod_edge.engines.half import to_half  # noqa: E402
 from hod_edge.engines.int8 import Quantiser  # noqa: E402
-from hod_edge.updates.quantise import frame_by_frame  # noqa: E402
 
 # All are in the operator table of onnx-tensorrt 10.1, for opsets 9 to 20, so 10.3 has them too.
 TENSORRT_10_3 = {

@@ -245,6 +245,7 @@ def install(folder, sanitizers=None):
         options += (f"-I{kernel.PACKAGE}", f'-DSOURCE="{source}"', f"-DKERNEL={Path(source).stem}")
         if sanitizers:
             options += (f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all")
+            options += ("-ftls-model=initial-exec",)  # glibc's own way looks like a race
         return os.fsencode(compile_library("shim.cpp", *options)), ""
 
     def run_with_onnxruntime(graph):
