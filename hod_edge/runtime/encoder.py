@@ -26,12 +26,8 @@ class CpuEncoder:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise HodError(f"The model's graph is damaged ({error}). Fit it again.") from error
-        self._single = self._session.get_inputs()[0].shape[0] == 1  # as an engine's graph is
 
     def __call__(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._single and len(images) > 1:
-            heads, rests = zip(*(self(image[None]) for image in images), strict=True)
-            return np.concatenate(heads), np.concatenate(rests)
         head, *rest = self._session.run(None, {"images": images})
         features = rest[0] if rest else head[:, :0]
         # NaN is not above any threshold, so it would pass as familiar.

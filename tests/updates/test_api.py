@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import hod_edge
@@ -106,11 +105,7 @@ def test_a_full_bank_makes_room(tiny, bags):
 
 
 def test_every_variant_is_updated(tiny, bags, known):
-    fp32 = load_model(tiny).variants["fp32"]
-    graph = onnx.load_from_string(fp32.graph)
-    graph.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1  # as an INT8 graph has
-    variants = {"fp32": fp32, "int8": replace(fp32, graph=graph.SerializeToString())}
-    update_model(tiny, lambda model: replace(model, variants=variants))
+    update_model(tiny, lambda m: replace(m, variants=m.variants | {"int8": m.variants["fp32"]}))
     bank_add(tiny, as_class(bags[:50], "bag"), device="cpu")
     calibrate(tiny, from_arrays(*known), device="cpu")
     first, second = bank_remove(tiny, "coat").after.variants.values()
