@@ -40,7 +40,8 @@ def _check_variant(variant: Variant, settings: Settings) -> None:
         if added := len(novelty.shapes):
             _check_array("novelty shapes", novelty.shapes, "f", (min(added, clusters), rank, rank))
         positive = np.array([*novelty.spreads, novelty.weight, novelty.cap])
-        finite = np.isfinite([*positive, novelty.onset]).all()
+        finite = np.isfinite([*positive, novelty.onset, novelty.depth]).all()
+        _require(novelty.depth >= 0, "the novelty depth is negative")
         _require(finite and (positive > 0).all(), "the novelty scale is not a positive number")
     for name in ("bank", "calibration", "probes"):
         _check_encodings(name, getattr(variant, name), head, rank)

@@ -25,7 +25,7 @@ ModelPath = str | os.PathLike[str]
 
 _ENCODINGS = ("bank", "calibration", "probes")
 _NOVELTY_ARRAYS = ("means", "centres", "spreads", "labels", "shapes")
-_NOVELTY_NUMBERS = ("weight", "onset", "cap")
+_NOVELTY_NUMBERS = ("weight", "onset", "cap", "depth")
 # What zipfile, json, NumPy and the dataclasses raise on bytes that they cannot make sense of.
 _DAMAGE = (
     ArithmeticError,

@@ -21,6 +21,8 @@ class Novelty:
 
     The graph whitens only the classes that it was fitted on. So the clusters added since, which
     come last, each have a matrix in `shapes`: their distance is ``|(features - mean) @ shape|``.
+    They also reach `depth` lower than 0. A head sends all that is foreign to much the same place,
+    so at 0 the bank rows of an added class would vouch for every stranger of little novelty.
     """
 
     means: np.ndarray  # (clusters, rank) float32
@@ -32,17 +34,23 @@ class Novelty:
     cap: float
     # (added clusters, rank, rank) float32
     shapes: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
+    depth: float = 0.0
 
     def excess(self, features: np.ndarray) -> np.ndarray:
         """In spreads beyond the centre of the best-fitting cluster: (n, rank) -> (n,)."""
+        return self._excesses(features).min(1)
+
+    def coordinate(self, features: np.ndarray) -> np.ndarray:
+        heights = np.maximum(self.weight * (self._excesses(features) - self.onset), 0)
+        heights[:, len(self.means) - len(self.shapes) :] -= self.depth
+        return np.minimum(heights.min(1), self.cap)
+
+    def _excesses(self, features: np.ndarray) -> np.ndarray:
         distances = mean_distances(features, self.means)
         if added := len(self.shapes):
             shaped = (features - self.means[-added:, None]) @ self.shapes
             distances[:, -added:] = np.linalg.norm(shaped, axis=2).T
-        return ((distances - self.centres) / self.spreads).min(1)
-
-    def coordinate(self, features: np.ndarray) -> np.ndarray:
-        return (self.weight * (self.excess(features) - self.onset)).clip(0, self.cap)
+        return (distances - self.centres) / self.spreads
 
 
 def mean_distances(features: np.ndarray, means: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class _Search(ctypes.Structure):
         *fields(ctypes.c_void_p, "bank heads features clusters shapes found"),
         *fields(ctypes.c_double, "sqrt_curvature max_norm"),
         *fields(ctypes.c_int, "quads queries k rank cluster_count first_shaped"),
-        *fields(ctypes.c_float, "growth weight onset cap"),
+        *fields(ctypes.c_float, "growth weight onset cap depth"),
     )
 
 
@@ -93,6 +93,7 @@ class DeviceBank:
             search.cluster_count, search.rank = novelty.means.shape
             search.first_shaped = len(novelty.means) - len(novelty.shapes)
             search.weight, search.onset, search.cap = novelty.weight, novelty.onset, novelty.cap
+            search.depth = novelty.depth
 
     def enqueue(self, queries: int, k: int, heads: int, features: int, found: int) -> None:
         """Queue the search. The last three are addresses, and `found` gets (queries, k) FOUND."""

@@ -38,7 +38,7 @@ struct Search {
   Neighbour* found;       // (queries, k), with NaN distances for a query that is out of range
   double sqrt_curvature, max_norm;
   int quads, queries, k, rank, cluster_count, first_shaped;
-  float growth, weight, onset, cap;
+  float growth, weight, onset, cap, depth;
 };
 
 struct Block {
@@ -81,8 +81,10 @@ HOD_SHARED void measure_novelty(const Search& search, Block& block) {
     const float* scale = search.clusters + cluster * (search.rank + 2) + search.rank;
     const float distance = sqrtf(squared_distance(search, features, cluster));
     const float novelty = search.weight * ((distance - scale[0]) / scale[1] - search.onset);
+    // Bits order only floats that are not negative, so every height is kept `depth` too high.
+    const float lift = cluster < search.first_shaped ? search.depth : 0.f;
     // The bits of -1 are a NaN, and win every minimum.
-    const int bits = isfinite(distance) ? __float_as_int(novelty > 0 ? novelty : 0.f) : -1;
+    const int bits = isfinite(distance) ? __float_as_int((novelty > 0 ? novelty : 0.f) + lift) : -1;
     if (threadIdx.x % kWarp == 0) atomicMin(&block.novelties[q], bits);
   }
 }
@@ -94,7 +96,7 @@ HOD_SHARED void load_queries(const Search& search, Block& block) {
     const int d = i % kWidth;
     points[i] = d < head ? search.heads[query_at(search, i / kWidth) * head + d] : 0;
   }
-  if (thread < QUERIES) block.novelties[thread] = __float_as_int(search.cap);
+  if (thread < QUERIES) block.novelties[thread] = __float_as_int(search.cap + search.depth);
   __syncthreads();
   if (head < DIM) {
     measure_novelty(search, block);
@@ -102,7 +104,7 @@ HOD_SHARED void load_queries(const Search& search, Block& block) {
   }
   if (thread < QUERIES) {
     float* point = points + thread * kWidth;
-    if (head < DIM) point[DIM - 1] = __int_as_float(block.novelties[thread]);
+    if (head < DIM) point[DIM - 1] = __int_as_float(block.novelties[thread]) - search.depth;
     const bool sound = squared_norm(point, DIM) <= search.max_norm * search.max_norm;
     if (!sound)
       for (int d = 0; d < DIM; ++d) point[d] = 0;

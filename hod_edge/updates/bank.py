@@ -76,7 +76,7 @@ def _merged(variant: Variant, added: Encodings, threshold: float, settings: Sett
     salt = added.hashes[0]
     if novelty := variant.novelty:
         # A row far up the novelty coordinate would vouch for whatever else is as novel.
-        added = added[novelty.coordinate(added.features) <= threshold / 2]
+        added = added[novelty.coordinate(added.features) <= threshold / 2 - novelty.depth]
     if len(added):
         # The score looks at the k-th neighbour, so an image on its own takes k rows to count.
         scores = scores_against(variant.bank + added, added, novelty, settings)

@@ -15,6 +15,7 @@ from hod_edge.model.novelty import Novelty
 FEW = 20  # images that cannot show how their kind varies, without `jittered` views
 _SHRINKAGE = 0.3  # of the mean variance
 _FOLDS = 10
+_DEPTH = 0.5  # of the threshold
 _RIM = 0.12  # of the radius
 
 
@@ -40,7 +41,7 @@ def with_cluster(
 ) -> Novelty:
     """Add a cluster that takes in all but about `rate` of the images like these, and little else.
 
-    Its coordinate is zero for most of them, and rises to `threshold` across a narrow rim. `views`
+    Its coordinate is lowest for most of them, and rises by `threshold` across a narrow rim. `views`
     are the features of jittered copies, which stand in for the images that a handful lacks.
     """
     points = features if views is None else np.concatenate([features, views])
@@ -66,6 +67,7 @@ def with_cluster(
         spreads=longer(novelty.spreads, spread),
         labels=np.append(novelty.labels, label),
         shapes=longer(novelty.shapes, shape),
+        depth=novelty.depth if len(novelty.shapes) else _DEPTH * threshold,
     )
 
 

@@ -84,7 +84,7 @@ def test_novelty_coordinate(stream):
     rng = np.random.default_rng(0)
     means, spreads = rng.normal(size=(19, 37)).astype("f4"), rng.uniform(0.5, 1, 19).astype("f4")
     shapes = (rng.normal(size=(2, 37, 37)) / 37**0.5).astype("f4")
-    novelty = Novelty(means, 2 * spreads, spreads, np.full(19, ""), 0.3, -0.5, 4.0, shapes)
+    novelty = Novelty(means, 2 * spreads, spreads, np.full(19, ""), 0.3, -0.5, 4.0, shapes, 0.7)
     noise = rng.normal(size=(6, 37)) * np.array([0, 0.6, 0.6, 9, 0, 0])[:, None]
     features, heads = (means[[0, 3, 18, 5, 0, 0]] + noise).astype("f4"), points(6, 15, seed=1)
     queries, bank = tangents(heads[:4], features[:4], novelty), points(200, 16)

@@ -53,6 +53,14 @@ def test_a_new_class_admits_nothing_else(model_copy, known, unknown):
     assert flagged(model_copy, known[0][:200]) <= 0.12
 
 
+def test_an_added_class_lies_below_all_else_in_novelty(tiny, bags, known):
+    bank_remove(tiny, "sandal")
+    update = bank_add(tiny, as_class(255 - bags[:100], "negative"))
+    detector, threshold = Detector(tiny, device="cpu"), update.before.calibration().threshold
+    assert np.median(detector.embed(255 - bags[100:])[:, -1]) == pytest.approx(-threshold / 2)
+    assert detector.embed(known[0])[:, -1].min() >= 0
+
+
 def test_a_look_alike_class_comes_and_goes(model_copy, bags):
     before = Detector(model_copy, device="cpu")
     bank_add(model_copy, as_class(bags[:100], "bag"))
