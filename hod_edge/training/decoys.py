@@ -2,9 +2,9 @@
 
 A head that only tells a few classes apart learns the few features that do so, and maps everything
 else onto the nearest class. Treating each kind of decoy of each class as a class of its own makes
-it attend to orientation, scale, colour, layout and texture too, which is where unknown things
-differ. An alteration that real images also show, such as a turn of an aerial view, does no harm:
-the head cannot separate the two, and both end up in the same place.
+it attend to orientation, scale, colour and texture too, which is where unknown things
+differ. An alteration that real images also show, such as a turn of an aerial view, is one that the
+head cannot separate, and both end up in the same place.
 
 Each function maps float images (n, 3, size, size) in [0, 1] to others like them.
 """
@@ -36,18 +36,6 @@ def close_up(images: Tensor) -> Tensor:
     return _enlarged(images[:, :, top : top + side, left : left + side], images)
 
 
-def patched(images: Tensor) -> Tensor:
-    """A disc of another image, turned, laid over the middle."""
-    axis = torch.linspace(-1, 1, images.shape[2])
-    down, across = (axis - _uniform(images, -0.25, 0.25) for _ in range(2))
-    inside = (20 * (_uniform(images, 0.35, 0.75) - torch.hypot(down.mT, across))).sigmoid()
-    return images.lerp(images.roll(1, 0).rot90(int(torch.randint(1, 4, ())), (2, 3)), inside)
-
-
-def blended(images: Tensor) -> Tensor:
-    return (images + images.roll(1, 0).mT) / 2
-
-
 def negative(images: Tensor) -> Tensor:
     return (2 * images.mean((2, 3), keepdim=True) - images).clamp(0, 1)
 
@@ -76,4 +64,4 @@ def texture(images: Tensor) -> Tensor:
     return (colour + _uniform(images, 0, 0.25) * pattern).clamp(0, 1)
 
 
-DECOYS = (turned, upside_down, close_up, patched, blended, negative, recoloured, blurred, texture)
+DECOYS = (turned, upside_down, close_up, negative, recoloured, blurred, texture)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hod_edge.training.backbones import Backbone
+from hod_edge.training.novelty import Whitening
 
 
 class Pooled(nn.Module):
@@ -15,6 +16,7 @@ class Pooled(nn.Module):
     tell look-alikes apart, so each gives its mean, its spread and its mean over the frame's middle.
     """
 
+    means_width: int  # the stages' plain means come first, and take this many features
     mean: Tensor
     scale: Tensor
 
@@ -36,26 +38,28 @@ class Pooled(nn.Module):
         scales = [(group.var(0).mean() + 1e-12).rsqrt().expand(group.shape[1]) for group in groups]
         features = torch.cat(groups, dim=1)
         self.mean, self.scale = features.mean(0), torch.cat(scales)
+        self.means_width = sum(group.shape[1] for group in groups[: len(groups) // 3 + 1])
         return features.sub_(self.mean).mul_(self.scale)
 
     def _groups(self, images: Tensor) -> list[Tensor]:
         *early, last = self.backbone(images)
-        groups = []
+        means, details = [], []
         for stage in early:
             side = int(stage.shape[2])
             middle = slice(side // 4, side - side // 4)
             mean = stage.mean((2, 3))
             centred = stage - mean[:, :, None, None]
             spread = (centred * centred).mean((2, 3)).sqrt()
-            groups += [mean, spread, stage[:, :, middle, middle].mean((2, 3))]
+            means.append(mean)
+            details += [spread, stage[:, :, middle, middle].mean((2, 3))]
         # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
-        return [*groups, nn.functional.normalize(last.mean((2, 3)), dim=1)]
+        return [nn.functional.normalize(last.mean((2, 3)), dim=1), *means, *details]
 
 
 class Encoder(nn.Module):
     """Images in [0, 1] -> the head's tangents, and the novelty coordinate's features if any."""
 
-    def __init__(self, body: nn.Module, head: nn.Module, whitening: nn.Module | None) -> None:
+    def __init__(self, body: nn.Module, head: nn.Module, whitening: Whitening | None) -> None:
         super().__init__()
         self.body, self.head, self.whitening = body, head, whitening
 
@@ -63,4 +67,4 @@ class Encoder(nn.Module):
         features = self.body(images)
         if self.whitening is None:
             return (self.head(features),)
-        return self.head(features), self.whitening(features)
+        return self.head(features), self.whitening(features[:, : self.whitening.width])

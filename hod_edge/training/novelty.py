@@ -22,6 +22,7 @@ class Whitening(nn.Module):
     def __init__(self, features: Tensor, classes: Tensor) -> None:
         """`features` have mean zero, and `classes` count from 0."""
         super().__init__()
+        self.width = features.shape[1]
         means = torch.stack([features[classes == c].mean(0) for c in classes.unique()])
         residuals = features - means[classes]
         nuisance, variances = _principal_axes(residuals, min(_NUISANCE, len(features) // 4))

@@ -29,8 +29,8 @@ class Effort:
 
 EFFORTS = {
     "fast": Effort("mobilenetv3_large_100.ra_in1k", 128, 2_000, 1_000, 200),
-    "default": Effort("mobilenetv3_large_100.ra_in1k", 128, 10_000, 6_000, 600),
-    "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 6_000, 600),
+    "default": Effort("mobilenetv3_large_100.ra_in1k", 128, 10_000, 6_000, 400),
+    "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 4_000, 400),
 }
 PAPER = {
     "method": "hod",

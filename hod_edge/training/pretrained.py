@@ -58,7 +58,9 @@ def train_encoder(
     steps = options.steps
     recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
     train(_HeadLoss(head), _batches(pools), recipe, progress="Training" if progress else None)
-    return Encoder(pooled, head, None if plain else Whitening(features, classes)).eval()
+    # The other features vary so much within a class that they would drown out a wrong scene.
+    whitening = None if plain else Whitening(features[:, : pooled.means_width], classes)
+    return Encoder(pooled, head, whitening).eval()
 
 
 def _images(stack: ImageStack, rows: np.ndarray, progress: str | None = None) -> Iterator[Tensor]:
