@@ -10,11 +10,11 @@ from harness import camera_frames, hardware, peak_megabytes, print_table, time_c
 
 from hod_edge import Detector, LorentzIndex
 from hod_edge.cli.output import json_option, plain_messages
+from hod_edge.cores import usable_cores
 from hod_edge.images.frames import as_pixels
 from hod_edge.model.novelty import tangents
 from hod_edge.model.summary import summarise
 from hod_edge.runtime.encoder import CpuEncoder
-from hod_edge.search.index import _usable_cores as usable_cores
 
 WHOLE = "end to end"
 

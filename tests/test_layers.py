@@ -11,6 +11,7 @@ LAYERS = [
     "_native",
     "sample",
     "atomic",
+    "cores",
     "geometry",
     "statistics",
     "cuda",

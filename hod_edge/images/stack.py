@@ -1,7 +1,6 @@
 """A source decoded once and kept on disk, so that memory does not grow with its pixels."""
 
 import hashlib
-import os
 import tempfile
 import threading
 import warnings
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hod_edge.cores import usable_cores
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.images.frames import WHOLE_FRAME, Pixels, Region
 from hod_edge.images.resize import resize
@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 
 def map_ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """`map` on every core. Unlike an executor's, it holds only a few items at a time."""
-    workers = min(os.cpu_count() or 1, 8)
+    workers = min(usable_cores(), 8)
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[_Result]] = deque()
         for item in items:

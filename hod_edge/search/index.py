@@ -1,7 +1,6 @@
 """Exact nearest neighbours in the Lorentz model, over tangent vectors at the origin."""
 
 import math
-import os
 from bisect import bisect_right
 from functools import cached_property
 from typing import Protocol
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hod_edge import _native
+from hod_edge.cores import usable_cores
 from hod_edge.cuda.choice import open_on_gpu
 from hod_edge.errors import HodError
 
@@ -127,7 +127,7 @@ class _CpuSearch:
 
     def __init__(self, bank: np.ndarray, curvature: float, threads: int | None) -> None:
         self._index = _native.Index(bank, curvature)
-        self._threads = int(threads or _usable_cores())
+        self._threads = int(threads or usable_cores())
         self.nbytes = _native.Index.nbytes(*bank.shape)
 
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -135,12 +135,6 @@ class _CpuSearch:
         rows = np.empty((len(queries), k), np.int64)
         self._index.search(queries, self._threads, distances, rows)
         return distances, rows
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _checked_tangents(values: ArrayLike, name: str, curvature: float) -> np.ndarray:
