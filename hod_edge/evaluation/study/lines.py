@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,7 +11,7 @@ from tqdm import tqdm
 from hod_edge import geometry
 from hod_edge.evaluation.study.measure import Row, measure_knn, measure_scores, time_search
 from hod_edge.evaluation.study.networks import Networks
-from hod_edge.model.novelty import tangents
+from hod_edge.model.novelty import Novelty, tangents
 from hod_edge.statistics.mahalanobis import OODMetric, compute_mahalanobis_distance
 from hod_edge.training.hyperplanes import classify, fit_classifier
 from hod_edge.training.methods import Embedded, Run
@@ -39,8 +38,7 @@ class _Lines:
         if networks.plan.frozen:
             self.neck_bytes = networks.frozen.neck_bytes
             self.whitened, size = networks.frozen.whitened()
-            train, held_out, _ = self.splits.for_tuning(self.whitened)
-            self.novelty = fit_novelty(train, self.splits.train_labels, held_out, weight=1.0)
+            self.novelty = self._fit_novelty(weight=1.0, curvature=1.0)
             self.novelty_bytes = size + self.novelty.means.nbytes + 2 * self.novelty.centres.nbytes
 
     def references(self) -> Iterator[Row]:
@@ -109,10 +107,12 @@ class _Lines:
         """One more coordinate, weighed against the head by the rule that `hod_edge.fit` uses."""
         bank, held_out, _ = self.splits.for_tuning(found.embeddings)
         curvature = found.curvature or FLAT
-        weight = balancing_weight(bank, held_out, k, curvature)
-        cap = self.novelty.cap / curvature**0.5  # a radius, so flat space has none
-        novelty = replace(self.novelty, weight=weight, cap=cap)
+        novelty = self._fit_novelty(balancing_weight(bank, held_out, k, curvature), curvature)
         return tangents(found.embeddings, self.whitened, novelty)
+
+    def _fit_novelty(self, weight: float, curvature: float) -> Novelty:
+        train, held_out, _ = self.splits.for_tuning(self.whitened)
+        return fit_novelty(train, self.splits.train_labels, held_out, weight, curvature)
 
     def _cached(self, name: str, points: np.ndarray, compute: Callable[[], Any]) -> Any:
         """Keyed by the points themselves, so a change to the novelty coordinate is noticed."""
