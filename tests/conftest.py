@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from PIL import Image
 
@@ -14,6 +15,10 @@ from hod_edge import sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+_PARALLEL = "PYTEST_XDIST_WORKER" in os.environ
+if _PARALLEL:
+    os.environ["OMP_NUM_THREADS"] = "1"  # or each worker's torch would claim every core
 
 
 def _load(path):
@@ -63,9 +68,11 @@ def fitted_path(request, tmp_path_factory):
 
     $HOD_EDGE_TEST_MODEL keeps it between runs, and lets the runtime be tested without torch.
     """
-    path = Path(os.environ.get("HOD_EDGE_TEST_MODEL") or tmp_path_factory.mktemp("fit") / "m.hod")
-    if not path.exists():
-        hod_edge.fit(request.getfixturevalue("training_folder"), output=path, progress=False)
+    shared = tmp_path_factory.getbasetemp().parent if _PARALLEL else tmp_path_factory.getbasetemp()
+    path = Path(os.environ.get("HOD_EDGE_TEST_MODEL") or shared / "m.hod")
+    with FileLock(shared / "fitting.lock"):
+        if not path.exists():
+            hod_edge.fit(request.getfixturevalue("training_folder"), output=path, progress=False)
     return path
 
 

@@ -1,0 +1,81 @@
+"""The README's commands and code, as a newcomer would run them from an empty folder."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
+
+pytestmark = pytest.mark.trains
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("newcomer")
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    for scripts in ("bench", "examples", "export"):
+        (folder / scripts).symlink_to(ROOT / scripts)
+    environment = {key: value for key, value in os.environ.items() if key != "HOD_EDGE_MODEL"}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment["XDG_CACHE_HOME"] = str(folder / "cache")
+    environment.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+    def shell(command, status=0):
+        done = subprocess.run(
+            command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return shell
+
+
+def block(language, containing):
+    blocks = re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+    return next(text for text in blocks if containing in text)
+
+
+def test_the_demo(run, folder):
+    done = run(block("sh", "verdicts.py").split('".[train]" &&')[1].lstrip(" \\\n"))
+    assert "demo model" in done.stderr
+    familiar, unfamiliar = map(int, re.findall(r"flagged (\d+)%", done.stdout))
+    assert familiar <= 10
+    assert unfamiliar >= 50
+
+    assert "has 16 dimensions, not 8" in run("python export/build_engine.py --dim 8", 1).stderr
+    facts = json.loads(run("hod-edge info detector.hod --json").stdout)
+    assert (facts["dim"], facts["demo"]) == (16, True)
+
+    assert "end to end" in run("python bench/latency.py --repeats 8").stdout
+    times = json.loads((folder / "latency.json").read_text())["times"]
+    assert 0 < times["end to end"]["p50_ms"] <= times["end to end"]["p99_ms"]
+
+
+def test_your_own_images(run, folder, training, known, unknown, write_folder):
+    write_folder(folder / "pictures", training[0][:120], training[1][:120])
+    write_folder(folder / "fresh", known[0][:30], known[1][:30])
+    write_folder(folder / "strange", unknown[0][:30])
+    Image.new("RGB", (640, 480), "red").save(folder / "frame.jpg")
+    output = run("set -e\n" + block("sh", "hod-edge fit")).stdout
+    assert "False alarms  expect" in output
+    assert "frame.jpg  UNKNOWN" in output
+    assert "FPR95" in output
+    (folder / "program.py").write_text(block("python", "Detector"))
+    assert run("python program.py").stdout.startswith("True\nunknown")
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
