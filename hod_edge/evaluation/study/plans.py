@@ -43,7 +43,7 @@ PRESETS = {
     ),
     "short": Plan(
         "resnet18-slim",
-        methods=("hod", "npos"),
+        methods=("hod", "euclidean", "npos"),
         dims=(2, 16, 64),
         seeds=1,
         steps=4_000,
