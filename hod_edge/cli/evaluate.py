@@ -66,7 +66,7 @@ def evaluate(
 def _check_report(path: Path) -> None:
     check_output(path, ".html")
     if not all(map(find_spec, ("jinja2", "matplotlib"))):
-        raise HodError("The report needs an extra: pip install 'hod-edge[report]'")
+        raise HodError('The report needs an extra: pip install -e ".[report]"')
 
 
 def _print(figures: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ def opencv() -> Any:
     try:
         import cv2
     except ImportError as error:
-        raise HodError("Video needs OpenCV: pip install 'hod-edge[video]'") from error
+        raise HodError('Video needs OpenCV: pip install -e ".[video]"') from error
     return cv2
 
 

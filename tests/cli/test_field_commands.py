@@ -81,4 +81,4 @@ def test_updating_needs_only_the_base_install(tiny):
     subprocess.run([*command, "bank", "add", tiny, sample.UNKNOWN], check=True)
     assert "bag" in Detector(tiny).model.classes
     watching = subprocess.run([*command, "watch", tiny, "a.mp4"], capture_output=True, text=True)
-    assert "hod-edge[video]" in watching.stderr
+    assert ".[video]" in watching.stderr

@@ -108,7 +108,7 @@ def test_probes_pass_fp16_and_catch_faults(model, graphs):
         "red for blue": lambda images: encode(images[..., ::-1].copy()),
         "stale output": lambda images: encode(images[:1].repeat(len(images), 0)),
         "no features": lambda images: (encode(images)[0], 0 * encode(images)[1]),
-        "careless INT8": frame_by_frame(graphs["int8"]),
+        "coarse rounding": lambda images: encode(images & 0xF0),
         "overflow": lambda images: tuple(x * np.float32("inf") for x in encode(images)),
     }
     for name, faulty in faults.items():

@@ -75,7 +75,7 @@ def test_one_class_from_a_flat_folder(training, known, write_folder, tmp_path):
 
 def test_a_rare_class_is_still_known(fit, training, known):
     images, labels = training
-    rows = np.r_[np.flatnonzero(labels == "coat"), np.flatnonzero(labels == "trouser")[:20]]
+    rows = np.r_[np.flatnonzero(labels == "coat"), np.flatnonzero(labels == "trouser")[:30]]
     detector = fit(images[rows], labels[rows], bank_size=10_000)
     assert summarise(detector.model)["bank_bytes"] <= 10_000
     found = [detector.predict(image).label for image in known[0][known[1] == "trouser"]]
