@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.images.device import DeviceArray
 from hod_edge.images.frames import Frame, Pixels, as_frames, as_pixels
+from hod_edge.images.stack import map_ahead
 from hod_edge.model.file import ModelPath, load_model, model_path
 from hod_edge.model.novelty import tangents
 from hod_edge.model.parts import Model
@@ -138,6 +140,8 @@ class Detector:
         several = as_frames(frames)
         # Any other iterable may be a camera that refills one buffer, so it is never read ahead.
         at_rest = isinstance(several, list | tuple | np.ndarray | DeviceArray)
+        if isinstance(several, list | tuple) and all(isinstance(f, str | Path) for f in several):
+            several = map_ahead(as_pixels, several)  # decoding takes longer than judging
         size, remaining = self.backend.batch if at_rest else 1, iter(several)
         while batch := list(islice(remaining, size)):
             yield batch

@@ -46,10 +46,11 @@ def test_every_call_tells_the_same_story(detector, known, unknown):
         assert found == pytest.approx(nearest[: settings.k], abs=1e-4)
 
 
-def test_any_way_of_giving_several_frames(detector, known):
+def test_any_way_of_giving_several_frames(detector, known, write_folder, tmp_path):
     frames = known[0][:5]
     expected = detector.score(list(frames))
-    for several in (frames, frames[..., None], iter(frames)):
+    files = sorted(write_folder(tmp_path, frames).iterdir())
+    for several in (frames, frames[..., None], iter(frames), files):
         assert np.array_equal(detector.score(several), expected)
     assert np.array_equal(detector.score(frames[0]), expected[:1])
     assert detector.score([]).shape == (0,)
