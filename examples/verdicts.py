@@ -8,9 +8,10 @@ from hod_edge import sample
 detector = hod_edge.Detector()
 for title, path in (("Kinds it was fitted on", sample.TEST), ("Other kinds", sample.UNKNOWN)):
     with np.load(path) as file:
-        images, names = file["images"], file["classes"][file["labels"]]
-    print(f"\n{title}:")
-    for image, name in zip(images[:6], names[:6], strict=True):
-        verdict = detector.predict(image)
-        print(f"  {name:<11} -> {verdict.label:<8} score {verdict.score:.2f}")
-    print(f"  flagged {np.mean(detector.score(images) > detector.threshold):.0%} of {len(images)}")
+        images, kinds = file["images"], file["classes"][file["labels"]]
+    verdicts = np.array([detector.predict(image).label for image in images])
+    print(f"\n{title}: flagged {np.mean(verdicts == 'unknown'):.0%} of {len(images)}")
+    for kind in np.unique(kinds):
+        answers = verdicts[kinds == kind]
+        share = np.mean(answers == "unknown")
+        print(f"  {kind:<11}{share:>5.0%} unknown   first four: {', '.join(answers[:4])}")

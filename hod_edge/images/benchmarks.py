@@ -28,9 +28,7 @@ def load_benchmark(name: str, split: str = "train", folder: Path | None = None) 
     try:
         from torchvision import datasets
     except ImportError as error:
-        raise HodError(
-            f'Loading {name} needs torchvision: pip install -e ".[train]"'
-        ) from error
+        raise HodError(f'Loading {name} needs torchvision: pip install -e ".[train]"') from error
 
     folder = folder or user_cache_path("hod-edge") / "datasets"
     reader = getattr(datasets, name.upper())
