@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -76,7 +77,7 @@ def main(
         times = time_calls(calls | rivals, repeats)
 
     facts = summarise(detector.model)
-    report = {
+    report: dict[str, dict[str, Any]] = {
         "hardware": hardware(),
         "run": {"device": detector.device, "threads": threads, "frame": f"{frame[0]}x{frame[1]}"},
         "model": {key: facts[key] for key in ("backbone", "input_size", "dim", "bank_rows")},
