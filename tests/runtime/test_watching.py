@@ -123,6 +123,7 @@ def test_drift_and_a_frozen_picture_in_words(film, known):
     assert [output.count(word) for word in ("DRIFT", "FROZEN: same", "moving again")] == [1, 1, 1]
 
 
+@pytest.mark.trains
 def test_fit_on_a_video_holds_on_later_footage(film, known, tmp_path):
     """A fixed view under slowly changing light, with things passing and a noisy sensor."""
     rng, view = (
