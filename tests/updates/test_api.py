@@ -122,6 +122,7 @@ def test_every_variant_is_updated(tiny, bags, known):
     assert first.scores == pytest.approx(second.scores, abs=1e-4)
 
 
+@pytest.mark.trains
 def test_without_a_novelty_coordinate(tmp_path, training, bags):
     path, source = tmp_path / "m.hod", from_arrays(training[0][:80], training[1][:80])
     hod_edge.fit(source, output=path, method="hod", input_size=32, progress=False)
