@@ -68,7 +68,9 @@ def _only_writer(path: ModelPath) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(target.with_name(f".{target.name}.lock")))
+            lock = target.with_name(f".{target.name}.lock")
+            lock.touch()  # FileLock would wait for ever on a file that cannot be made
+            stack.enter_context(FileLock(lock))
             remove_drafts(target)
             remove_drafts(previous_path(target))
         except OSError as error:

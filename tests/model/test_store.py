@@ -121,3 +121,8 @@ def test_full_disk(path):
     count_up(path)
     assert exit_codes(update_without_room) == [0]
     assert counts(path) == (1, 0) and not list(path.parent.glob(".*.part"))
+
+
+def test_a_folder_that_takes_no_files_is_an_error(fitted_path):
+    with pytest.raises(HodError, match="Cannot write"):
+        store_model(load_model(fitted_path), "/proc/m.hod")
