@@ -82,7 +82,8 @@ def _build_and_check(model: Model, precision: str, stack: ImageStack | None) -> 
     report = {"Precision": precision.upper()}
     plan, encode = None, None
     if obstacle := why_no_engine():
-        report["Engine"] = f"none built. {obstacle}"
+        report["Engine"] = f"none built, so the model runs on the CPU here. {obstacle}"
+        report["On a GPU"] = "copy the model to the device and run `hod-edge build-engine MODEL`"
     else:
         plan = Plan(model, precision)
         encode = _load(plan) if gpu_present() else None

@@ -88,6 +88,7 @@ def test_without_tensorrt(no_tensorrt, fitted_path, known, write_folder, tmp_pat
     export = runpy.run_path(EXPORT)["main"]
     result = run("--model", fitted_path, "--precision", "fp32", command=export)
     assert result.exit_code == 0 and "none built" in result.output
+    assert "runs on the CPU" in result.output and "hod-edge build-engine" in result.output
     assert plans.precisions(load_model(fitted_path)) == ["fp32"]
     result = run("--model", fitted_path, "--precision", "int8", command=export)
     assert result.exit_code == 1 and "INT8 needs images" in result.output
