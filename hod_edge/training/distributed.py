@@ -19,14 +19,22 @@ def local_device() -> torch.device:
     return torch.device("cpu")
 
 
+def _launched() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+
+
+def is_follower() -> bool:
+    """Whether torchrun started this process and it is not the first. Holds outside the group."""
+    return _launched() and os.environ["RANK"] != "0"
+
+
 @contextmanager
 def process_group() -> Iterator[torch.device]:
     """Join torchrun's processes, if there are any, and yield this process's device."""
     device = local_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    launched = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
-    joining = launched and not dist.is_initialized()
+    joining = _launched() and not dist.is_initialized()
     if joining:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:

@@ -1,6 +1,5 @@
 """From images to a calibrated model."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from hod_edge.model.parts import Model, Settings
 from hod_edge.runtime.encoder import CpuEncoder
 from hod_edge.search.selection import select_rows
 from hod_edge.training.backbones import Backbone
+from hod_edge.training.distributed import is_follower
 from hod_edge.training.encoder import Encoder
 from hod_edge.training.export import export_graph
 from hod_edge.training.loop import seeded
@@ -62,7 +62,7 @@ def _from_scratch(
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     title = "Training" if progress else None
     network, curvature = train_hod(stack[rows], stack.labels[rows], progress=title, **given)
-    if os.environ.get("RANK", "0") != "0":
+    if is_follower():
         raise SystemExit(0)  # under torchrun, the first process alone goes on to write the model
     return Encoder(network, nn.Identity(), None), curvature
 

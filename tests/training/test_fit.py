@@ -107,7 +107,10 @@ def test_only_the_region_counts(fit, few, known):
     assert len(set(detector.score(frames))) == 1
 
 
-def test_the_papers_recipe_deploys_like_any_other(fit, few, known, unknown, write_folder, tmp_path):
+def test_the_papers_recipe_deploys_like_any_other(
+    fit, few, known, unknown, write_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RANK", "3")  # means nothing outside torchrun
     examples = write_folder(tmp_path / "bad", unknown[0][:40])
     paper = {"preset": "paper", "backbone": "resnet18-slim", "input_size": None, "alpha": 0.1}
     detector = fit(*few, dim=128, steps=25, unknown=examples, **paper)
