@@ -9,7 +9,7 @@ import click
 import numpy as np
 from harness import camera_frames, hardware, peak_megabytes, print_table, time_calls
 
-from hod_edge import Detector, LorentzIndex
+from hod_edge import Detector
 from hod_edge.cli.output import json_option, plain_messages
 from hod_edge.cores import usable_cores
 from hod_edge.images.frames import as_pixels
@@ -25,7 +25,7 @@ def cpu_stages(
 ) -> dict[str, Callable[[int], object]]:
     settings, variant = detector.model.settings, detector.model.variants["fp32"]
     encode = CpuEncoder(variant.graph, threads)
-    index = LorentzIndex(variant.bank.tangents(variant.novelty), settings.curvature, "cpu")
+    index = variant.bank.index(variant.novelty, settings.curvature)
 
     def resize(count: int) -> np.ndarray:
         pixels = as_pixels(frames[count % len(frames)]).cropped(settings.region)

@@ -9,7 +9,6 @@ from hod_edge.errors import HodError
 from hod_edge.model.novelty import tangents
 from hod_edge.model.parts import Model
 from hod_edge.model.probes import probe_images
-from hod_edge.search.index import LorentzIndex
 
 # As shares of the threshold. In INT8 the least change upstream tips roundings by a whole step.
 _TOLERANCES = {"fp32": 0.03, "fp16": 0.03, "int8": 0.1}
@@ -21,7 +20,7 @@ def check_probes(
 ) -> float:
     """Raise if a probe's score has moved too far. Returns the most used of any one's tolerance."""
     settings, variant = model.settings, model.variants[variant_of(precision)]
-    index = LorentzIndex(variant.bank.tangents(variant.novelty), settings.curvature, "cpu")
+    index = variant.bank.index(variant.novelty, settings.curvature)
 
     def scores(head: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The score, and the novelty before its cap, which would hide any error in `features`."""

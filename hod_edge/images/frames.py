@@ -46,10 +46,12 @@ def _span(start: float, stop: float, length: int) -> slice:
     return slice(first, max(round(stop * length), first + 1))
 
 
+def is_region(region: Region) -> bool:
+    return len(region) == 4 and 0 <= region[0] < region[2] <= 1 and 0 <= region[1] < region[3] <= 1
+
+
 def check_region(region: Region) -> None:
-    if len(region) != 4 or not (
-        0 <= region[0] < region[2] <= 1 and 0 <= region[1] < region[3] <= 1
-    ):
+    if not is_region(region):
         raise HodError(
             "A region is left, top, right and bottom as shares of the frame, "
             f"such as 0.25 0 0.75 1, not {region}."

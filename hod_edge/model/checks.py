@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hod_edge.images.frames import is_region
 from hod_edge.model.graph import check_graph
 from hod_edge.model.parts import Encodings, Model, Settings, Variant
 
@@ -17,8 +18,7 @@ def check_model(model: Model) -> None:
         _require(isinstance(value, int) and value > 0, f"{name} is {value!r}")
     _require(settings.input_size <= MAX_INPUT_SIZE, f"input_size is {settings.input_size}")
     _require(0 < settings.curvature < np.inf, f"curvature is {settings.curvature}")
-    left, top, right, bottom = settings.region
-    _require(0 <= left < right <= 1 and 0 <= top < bottom <= 1, f"region is {settings.region}")
+    _require(is_region(settings.region), f"region is {settings.region}")
     _check_array("trained_on", model.trained_on, "u", (model.trained_on.size,))
     rate = settings.false_alarm_rate
     _require(0 < rate < 1, f"false_alarm_rate is {rate}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from hod_edge.images.frames import Region
 from hod_edge.model.novelty import Novelty, tangents
+from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.conformal import Calibration
 
 
@@ -31,6 +32,12 @@ class Encodings:
 
     def tangents(self, novelty: Novelty | None) -> np.ndarray:
         return tangents(self.head, self.features, novelty)
+
+    def index(
+        self, novelty: Novelty | None, curvature: float, threads: int | None = None
+    ) -> LorentzIndex:
+        """These rows as a bank to search on the CPU."""
+        return LorentzIndex(self.tangents(novelty), curvature, "cpu", threads)
 
 
 @dataclass(frozen=True)

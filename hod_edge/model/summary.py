@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from hod_edge.model.parts import Model
-from hod_edge.search.index import LorentzIndex
 
 
 def summarise(model: Model) -> dict[str, Any]:
     """The settings and the FP32 variant's figures. `bank_bytes` is what a search reads."""
     settings, variant, calibration = model.settings, model.variants["fp32"], model.calibration()
     classes, counts = np.unique(variant.bank.labels, return_counts=True)
-    index = LorentzIndex(variant.bank.tangents(variant.novelty), settings.curvature, "cpu")
+    index = variant.bank.index(variant.novelty, settings.curvature)
     arrays = vars(variant.novelty).values() if variant.novelty else ()
     return {
         **asdict(settings),

@@ -8,7 +8,6 @@ from hod_edge.images.frames import Pixels
 from hod_edge.model.novelty import tangents
 from hod_edge.model.parts import Model
 from hod_edge.runtime.encoder import CpuEncoder
-from hod_edge.search.index import LorentzIndex
 
 
 class CpuBackend:
@@ -23,8 +22,7 @@ class CpuBackend:
 
     def update(self, model: Model) -> None:
         settings, variant = model.settings, model.variants[self.variant]
-        bank = variant.bank.tangents(variant.novelty)
-        index = LorentzIndex(bank, settings.curvature, "cpu", self._threads)
+        index = variant.bank.index(variant.novelty, settings.curvature, self._threads)
         self._size = settings.input_size
         # One assignment, so that a search in another thread sees the old bank or the new one.
         self._bank = index, variant.novelty, settings.k

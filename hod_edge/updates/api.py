@@ -18,7 +18,6 @@ from hod_edge.model.parts import Encodings, Model
 from hod_edge.model.store import update_model
 from hod_edge.runtime.backend import open_backend
 from hod_edge.runtime.encoder import CpuEncoder, Encode
-from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.conformal import images_needed
 from hod_edge.updates.bank import with_images, without_label
 from hod_edge.updates.shaped import FEW, jittered
@@ -219,7 +218,7 @@ def _calibration_rows(model: Model, stack: ImageStack) -> np.ndarray:
 def _known_labels(model: Model, rows: Encodings) -> np.ndarray:
     """Images without a class take their nearest reference's, and so leave when that class does."""
     variant = model.variants["fp32"]
-    index = LorentzIndex(variant.bank.tangents(variant.novelty), model.settings.curvature, "cpu")
+    index = variant.bank.index(variant.novelty, model.settings.curvature)
     nearest = variant.bank.labels[index.search(rows.tangents(variant.novelty), 1)[1][:, 0]]
     return np.where(np.isin(rows.labels, model.classes), rows.labels, nearest)
 

@@ -8,7 +8,7 @@ from hod_edge.model.novelty import Novelty
 from hod_edge.model.parts import Encodings, Settings, Variant
 from hod_edge.model.probes import probe_images
 from hod_edge.runtime.encoder import Encode
-from hod_edge.search.index import LorentzIndex, rows_within
+from hod_edge.search.index import rows_within
 from hod_edge.search.selection import select_rows
 
 
@@ -40,7 +40,7 @@ def bank_rows(labels: np.ndarray, hashes: np.ndarray, settings: Settings) -> np.
 def scores_against(
     bank: Encodings, queries: Encodings, novelty: Novelty | None, settings: Settings
 ) -> np.ndarray:
-    index = LorentzIndex(bank.tangents(novelty), settings.curvature, "cpu")
+    index = bank.index(novelty, settings.curvature)
     return index.search(queries.tangents(novelty), settings.k)[0][:, -1]
 
 
