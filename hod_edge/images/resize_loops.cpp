@@ -8,6 +8,7 @@ namespace {
 
 // Rows between the first and last weigh the same, so they are summed in 16 bits, which hold 257.
 constexpr int kBodyRows = 256;
+constexpr ptrdiff_t kCacheLine = 64;
 
 template <int kRows, bool kFresh, class Sample>
 void add_rows(const Sample* __restrict run, ptrdiff_t step, size_t length,
@@ -47,8 +48,30 @@ void blend_rows(const ResizePlan& plan, const Sample* top_run, Taps taps) {
   }
 }
 
+// Memory would stand idle while pixels are blended, so the next rows are fetched meanwhile.
+struct Lookahead {
+  uintptr_t address;
+  ptrdiff_t lines_per_pixel;
+
+  void advance() {
+    for (ptrdiff_t line = 0; line < lines_per_pixel; ++line, address += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(address));
+  }
+};
+
+template <class Sample>
+Lookahead rows_after(const ResizePlan& plan, const Sample* top_run, Taps taps) {
+  const ptrdiff_t row_bytes = plan.row_step * ptrdiff_t(sizeof(Sample));
+  // Rows that run backwards, or are a narrow crop, are not one stretch of memory.
+  const bool packed = plan.row_step > 0 && size_t(plan.row_step) < 2 * plan.run_length;
+  const ptrdiff_t bytes = packed ? (taps.last - taps.first) * row_bytes : 0;
+  const ptrdiff_t per_pixel = kCacheLine * plan.across.target;
+  return {reinterpret_cast<uintptr_t>(top_run) + (taps.last + 1) * row_bytes,
+          (bytes + per_pixel - 1) / per_pixel};
+}
+
 template <class Sum, int kChannelStep>
-void blend_pixels(const ResizePlan plan, uint8_t* __restrict out) {
+void blend_pixels(const ResizePlan plan, Lookahead next_rows, uint8_t* __restrict out) {
   // Three channels, and a fourth lane that holds whatever follows them.
   typedef int32_t Samples __attribute__((vector_size(4 * sizeof(int32_t))));
   typedef Sum Pixel __attribute__((vector_size(4 * sizeof(Sum))));
@@ -57,6 +80,7 @@ void blend_pixels(const ResizePlan plan, uint8_t* __restrict out) {
   const int size = plan.across.target;
   Sum* sums = static_cast<Sum*>(plan.pixel_sums);
   for (int x = 0; x < size; ++x) {
+    next_rows.advance();
     const Taps taps = plan.taps_across[x];
     const int32_t* at = plan.first_pixel + taps.first * plan.pixel_step;
     const int32_t* last = plan.first_pixel + taps.last * plan.pixel_step;
@@ -91,8 +115,9 @@ void resize_loops(const ResizePlan& plan, const Sample* top_run, uint8_t* out) {
   const auto blend = fits_32_bits ? pixel_blender<int32_t>(plan.channel_step)
                                   : pixel_blender<double>(plan.channel_step);
   for (int y = 0; y < plan.down.target; ++y, out += 3 * plan.across.target) {
-    blend_rows(plan, top_run, taps_at(plan.down, y));
-    blend(plan, out);
+    const Taps taps = taps_at(plan.down, y);
+    blend_rows(plan, top_run, taps);
+    blend(plan, rows_after(plan, top_run, taps), out);
   }
 }
 
