@@ -1,6 +1,5 @@
 """Files that appear whole or not at all."""
 
-import glob
 import os
 import uuid
 from collections.abc import Iterator
@@ -33,9 +32,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise HodError(f"Cannot write {path}: {error.strerror}. It is as it was.") from error
 
 
-def remove_drafts(path: Path) -> None:
-    """Clear away what killed writers of `path` left. Only for a caller that has locked it."""
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.part"):
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Clear away what killed writers of matching files left. Only for a caller with their lock."""
+    for draft in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.part"):
         draft.unlink(missing_ok=True)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from hod_edge.atomic import replacing
+from hod_edge.atomic import remove_drafts, replacing
 from hod_edge.errors import HodError, HodWarning
 
 
@@ -33,6 +33,7 @@ class CacheEntry:
         parts = (_digest(part.encode() if isinstance(part, str) else part) for part in key)
         self._folder, self._suffix = cache_folder(), suffix
         self._stem = _digest("".join(parts).encode())
+        self._pattern = f"{self._stem}-*{suffix}"
 
     def path(self, data: bytes) -> Path:
         return self._folder / f"{self._stem}-{_digest(data)}{self._suffix}"
@@ -67,7 +68,8 @@ class CacheEntry:
             with suppress(OSError):  # a folder that cannot be written has nothing to wait for
                 self._folder.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self._folder / f".{self._stem}.lock"))
+                remove_drafts(self._folder, self._pattern)
             yield
 
     def _files(self) -> list[Path]:
-        return list(self._folder.glob(f"{self._stem}-*{self._suffix}"))
+        return list(self._folder.glob(self._pattern))

@@ -1,5 +1,6 @@
 """Changing a model where it lies: one writer at a time, and the one before kept beside it."""
 
+import glob
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -71,8 +72,8 @@ def _only_writer(path: ModelPath) -> Iterator[None]:
             lock = target.with_name(f".{target.name}.lock")
             lock.touch()  # FileLock would wait for ever on a file that cannot be made
             stack.enter_context(FileLock(lock))
-            remove_drafts(target)
-            remove_drafts(previous_path(target))
+            for file in (target, previous_path(target)):
+                remove_drafts(file.parent, glob.escape(file.name))
         except OSError as error:
             raise HodError(f"Cannot write {path}: {error.strerror}. It is as it was.") from error
         yield

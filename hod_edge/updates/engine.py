@@ -87,7 +87,8 @@ def _build_and_check(model: Model, precision: str, stack: ImageStack | None) -> 
     else:
         plan = Plan(model, precision)
         encode = _load(plan) if gpu_present() else None
-        built = plan.file.read() or plan.build()
+        with plan.file.locked():
+            built = plan.file.read() or plan.build()
         report["Engine"] = f"{plan.file.path(built)}, {len(built) / 1e6:.1f} MB"
         report["Built for"] = tensorrt.target()
         if encode:

@@ -47,6 +47,16 @@ def test_the_cache_gives_back_only_what_it_was_given(tmp_path, monkeypatch):
     assert entry.read() is None
 
 
+def test_the_next_build_clears_what_a_killed_one_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(tmp_path))
+    entry, other = CacheEntry(".engine", "key"), CacheEntry(".engine", "still being built")
+    drafts = [tmp_path / f".{each.path(b'plan').name}.0123abcd.part" for each in (entry, other)]
+    for draft in drafts:
+        draft.write_bytes(b"pl")
+    with entry.locked():
+        assert [draft.exists() for draft in drafts] == [False, True]
+
+
 def test_a_cache_that_cannot_be_written_only_warns(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("HOD_EDGE_CACHE", str(tmp_path / "file" / "cache"))
