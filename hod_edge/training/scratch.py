@@ -22,6 +22,8 @@ from hod_edge.training.objectives import Objective
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet18-slim")
 MAX_DIM = 128
 _SMALL_IMAGE = 64  # pixels a side
+# Below this a strided layer sees one pixel, and torch's bfloat16 gradient for it is garbage.
+_LEAST_IMAGE = 9
 
 
 class _Centre(nn.Module):
@@ -57,6 +59,8 @@ def train_resnet(
         raise HodError(
             f"Give uint8 images (n, height, width, 3), not {images.dtype} {images.shape}."
         )
+    if min(images.shape[1:3]) < _LEAST_IMAGE:
+        raise HodError(f"These images are under {_LEAST_IMAGE} pixels a side. Enlarge them.")
     if np.shape(labels) != (len(images),):
         raise HodError(f"Give one label for each of the {len(images)} images.")
     images, classes = np.ascontiguousarray(images), np.unique(labels, return_inverse=True)[1]

@@ -11,7 +11,7 @@ from hod_edge.training.augment import to_float
 from hod_edge.training.scratch import resnet, train_hod
 
 DIGITS = load_digits(n_class=2)
-IMAGES = (15 * DIGITS.images).astype(np.uint8)[..., None].repeat(3, axis=3)
+IMAGES = np.kron(15 * DIGITS.images[..., None], np.ones((2, 2, 3))).astype(np.uint8)
 QUICK = {"backbone": "resnet18-slim", "dim": 4, "batch": 16}
 
 
@@ -49,6 +49,7 @@ def test_a_checkpoint_belongs_to_its_images(tmp_path):
     ("wrong", "message"),
     [
         ({"images": IMAGES / 255}, "uint8"),
+        ({"images": IMAGES[:, ::2, ::2]}, "under 9 pixels"),
         ({"labels": DIGITS.target[1:]}, "one label"),
         ({"labels": 0 * DIGITS.target}, "at least two"),
         ({"backbone": "vgg11"}, "resnet18"),
