@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hod_edge import geometry
 from hod_edge.engines.plans import variant_of
 from hod_edge.errors import HodError
 from hod_edge.model.novelty import tangents
@@ -13,6 +14,8 @@ from hod_edge.model.probes import probe_images
 # As shares of the threshold. In INT8 the least change upstream tips roundings by a whole step.
 _TOLERANCES = {"fp32": 0.03, "fp16": 0.03, "int8": 0.1}
 _ROUNDING = 0.01  # of a probe's own score, which can be a thousand thresholds
+# Far from the bank a head can swing round and keep its score, so this share of its move counts too.
+_SWING = 1 / 3
 
 
 def check_probes(
@@ -33,7 +36,8 @@ def check_probes(
     if not all(np.isfinite(values).all() for values in outputs):
         raise HodError(f"The {precision.upper()} engine gives non-finite values.")
     expected = scores(variant.probes.head, variant.probes.features)
-    errors = np.abs(scores(*outputs) - expected).sum(0)
+    moves = geometry.distance(outputs[0], variant.probes.head, settings.curvature)
+    errors = np.abs(scores(*outputs) - expected).sum(0) + _SWING * moves
     threshold = model.calibration(variant_of(precision)).threshold
     allowed = _TOLERANCES[precision] * threshold + _ROUNDING * np.abs(expected).max(0)
     worst = (errors / allowed).argmax()
