@@ -15,7 +15,7 @@ from torchvision import transforms
 from hod_edge.images.stack import ImageStack
 from hod_edge.model.parts import Settings
 from hod_edge.runtime.encoder import CpuEncoder
-from hod_edge.training.augment import to_float
+from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.export import export_graph
 
@@ -23,18 +23,15 @@ BANK_ROWS = 5000
 
 
 class LastStage(nn.Module):
-    """The usual feature: the backbone's last map, averaged."""
-
     def __init__(self, backbone: str, size: int) -> None:
         super().__init__()
         self.backbone = Backbone(backbone, size)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (self.backbone(images)[-1].mean((2, 3)),)
+        return (self.backbone.summary(images),)
 
     def of(self, stack: ImageStack) -> Tensor:
-        batches = stack.batches(np.arange(len(stack)))
-        return torch.cat([self(to_float(torch.from_numpy(images)))[0] for images in batches])
+        return torch.cat([self(batch)[0] for batch in float_batches(stack, np.arange(len(stack)))])
 
 
 def pipelines(

@@ -38,7 +38,9 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
 @click.option("--bank-size", type=int, help=f"In bytes.  [default: {FitOptions.bank_size}]")
 @click.option("--k", type=int, help="Score by the k-th neighbour's distance.  [default: 5]")
 @click.option("--seed", default=FitOptions.seed)
-@click.option("--steps", type=int, help="Of training.")
+@click.option(
+    "--steps", type=int, help="Of training the head, or with the paper preset the network."
+)
 @click.option("--method", type=click.Choice(METHODS), help="hod: no decoys, no novelty coordinate.")
 @click.option("--preset", type=click.Choice(["paper"]), help="Train the paper's HOD from scratch.")
 @click.option("--alpha", type=float, help="Paper preset: the weight of synthetic outliers.")

@@ -1,10 +1,14 @@
-"""The views of supervised contrastive learning, made a batch at a time on the images' device."""
+"""Images as training sees them, made a batch at a time on the images' device."""
 
 import math
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from hod_edge.images.stack import ImageStack
 
 DICE = 11  # uniform numbers that decide one view
 
@@ -15,14 +19,40 @@ _HUE = 0.1  # of a full turn
 _JITTER_CHANCE = 0.8
 _GREY_CHANCE = 0.2
 
+_NUDGE_ZOOM, _NUDGE_LIGHT = 0.25, 0.25
+_NUDGE_TILT = 0.15  # radians
+_NUDGE_OVERHANG = 0.05  # of half the side
+
 
 def to_float(pixels: Tensor) -> Tensor:
     """uint8 (n, height, width, 3) -> float (n, 3, height, width) in [0, 1], channels last."""
     return pixels.permute(0, 3, 1, 2) / 255
 
 
+def float_batches(
+    stack: ImageStack, rows: np.ndarray, progress: str | None = None
+) -> Iterator[Tensor]:
+    return (to_float(torch.from_numpy(images)) for images in stack.batches(rows, progress))
+
+
+def nudge(images: Tensor) -> Tensor:
+    """Float images as the same camera might have taken them: a little nearer, tilted, relit.
+
+    Never mirrored or recoloured, since a left arrow is no right arrow and a red light no green one.
+    """
+    tilt, across, down, contrast, brightness = 2 * torch.rand(5, len(images)) - 1
+    scale = 1 - _NUDGE_ZOOM * torch.rand(len(images))
+    cos, sin = scale * (_NUDGE_TILT * tilt).cos(), scale * (_NUDGE_TILT * tilt).sin()
+    slack = 1 - scale + _NUDGE_OVERHANG
+    images = _warp(images, [cos, -sin, slack * across, sin, cos, slack * down], "reflection")
+    contrast, brightness = (1 + _NUDGE_LIGHT * x.view(-1, 1, 1, 1) for x in (contrast, brightness))
+    grey = images.mean((1, 2, 3), keepdim=True)
+    images = images.mul_(contrast).add_(grey * (brightness - contrast)).clamp_(0, 1)
+    return images.contiguous(memory_format=torch.channels_last)
+
+
 def augment(images: Tensor, dice: Tensor) -> Tensor:
-    """One view of each float image (n, 3, height, width): crop, flip, colour jitter, grey.
+    """The papers' view of each float image (n, 3, height, width): crop, flip, colour jitter, grey.
 
     `dice` (n, DICE) are uniform in [0, 1). They come from the caller so that a view does not depend
     on how the batch is split between processes. Unlike torchvision's, the jitters come in a fixed
@@ -40,9 +70,14 @@ def _crop_and_flip(images: Tensor, dice: Tensor) -> Tensor:
     zero = torch.zeros_like(area)
     x = [torch.where(flip < 0.5, -width, width), zero, (1 - width) * (2 * across - 1)]
     y = [zero, height, (1 - height) * (2 * down - 1)]
-    affine = torch.stack(x + y, dim=1).view(-1, 2, 3)
+    return _warp(images, x + y, "border")
+
+
+def _warp(images: Tensor, matrix: list[Tensor], padding: str) -> Tensor:
+    """`matrix` lists the six entries of each image's affine map, row by row."""
+    affine = torch.stack(matrix, dim=1).view(-1, 2, 3)
     grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode=padding, align_corners=False)
 
 
 def _recolour(images: Tensor, dice: Tensor) -> Tensor:

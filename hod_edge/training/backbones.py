@@ -45,10 +45,14 @@ class Backbone(nn.Module):
         inputs = getattr(self.stages, "inputs", _IMAGENET)
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(inputs[key]).view(1, 3, 1, 1))
-        self.eval().requires_grad_(False)
+        self.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.stages((images - self.mean) / self.std)[1:][-_STAGES:]  # never the stem
+
+    def summary(self, images: Tensor) -> Tensor:
+        """The usual feature of an image: the mean of the last map."""
+        return self(images)[-1].mean((2, 3))
 
 
 def _load(name: str, file: Path | None, size: int) -> nn.Module:

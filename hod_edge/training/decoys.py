@@ -64,4 +64,10 @@ def texture(images: Tensor) -> Tensor:
     return (colour + _uniform(images, 0, 0.25) * pattern).clamp(0, 1)
 
 
-DECOYS = (turned, upside_down, close_up, negative, recoloured, blurred, texture)
+ALTERATIONS = (turned, upside_down, close_up, negative, recoloured)  # the class can still be seen
+DECOYS = (*ALTERATIONS, blurred, texture)
+
+
+def decoy_classes(classes: Tensor, kind: int, count: int) -> Tensor:
+    """For decoys of `DECOYS[kind]`. They follow the `count` real classes."""
+    return classes + (kind + 1) * count

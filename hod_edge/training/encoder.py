@@ -1,4 +1,4 @@
-"""The network that a default fit ships: a frozen backbone, pooling, a head and a whitening."""
+"""The network that a default fit ships: a backbone, pooling, a head and a whitening."""
 
 from collections.abc import Iterable
 

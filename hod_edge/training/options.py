@@ -18,19 +18,23 @@ MAX_BANK_SIZE = 1 << 28
 
 @dataclass(frozen=True)
 class Effort:
-    """A backbone and input size to use unless told otherwise, and how much work to put in."""
+    """A backbone and input size to use unless told otherwise, and how much work to put in.
+
+    Steps are those for a thousand training images.
+    """
 
     backbone: str
     input_size: int
     most_images: int  # to train on
     most_decoys: int
-    steps: int
+    tuning_steps: int
+    head_steps: int
 
 
 EFFORTS = {
-    "fast": Effort("mobilenetv3_large_100.ra_in1k", 128, 2_000, 1_000, 200),
-    "default": Effort("mobilenetv3_large_100.ra_in1k", 128, 10_000, 6_000, 400),
-    "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 4_000, 400),
+    "fast": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 128, 2_000, 1_000, 0, 200),
+    "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 180, 200),
+    "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 2_000, 120, 200),
 }
 PAPER = {
     "method": "hod",
@@ -48,7 +52,6 @@ class FitOptions:
 
     backbone: str
     input_size: int
-    steps: int
     dim: int = 16
     false_alarm_rate: float = 0.05
     effort: str = "default"
@@ -58,6 +61,7 @@ class FitOptions:
     bank_size: int = 128_000
     k: int | None = None  # 5, or with the hod method the best on `unknown`
     seed: int = 0
+    steps: int | None = None  # by the effort and the number of images
     preset: str | None = None
     alpha: float | None = None
     sigma: float | None = None
@@ -72,7 +76,7 @@ class FitOptions:
         asked = {name: value for name, value in asked.items() if value is not None}
         _check_choice("effort", asked.get("effort", cls.effort), tuple(EFFORTS))
         effort = EFFORTS[asked.get("effort", cls.effort)]
-        usual = {name: getattr(effort, name) for name in ("backbone", "input_size", "steps")}
+        usual: dict[str, Any] = {"backbone": effort.backbone, "input_size": effort.input_size}
         return cls(**(PAPER if "preset" in asked else usual) | asked)
 
     def __post_init__(self) -> None:
@@ -84,7 +88,8 @@ class FitOptions:
             raise HodError(f"{stray[0]} belongs to training from scratch. Add the paper preset.")
         _check_whole("dim", self.dim, 2, 128 if self.preset else 64)
         _check_whole("input_size", self.input_size, 32, MAX_INPUT_SIZE)
-        _check_whole("steps", self.steps, 1, 10**7)
+        if self.steps is not None:
+            _check_whole("steps", self.steps, 1, 10**7)
         _check_whole("bank_size", self.bank_size, 1, MAX_BANK_SIZE)
         _check_whole("k", self.neighbours, 1, 1000)
         _check_whole("seed", self.seed, 0, 2**32 - 1)

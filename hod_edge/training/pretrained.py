@@ -1,6 +1,6 @@
-"""The default way to train: a head on the features of a frozen, pretrained backbone."""
+"""The default way to train: tune a pretrained backbone, then fit a head on its features."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -9,15 +9,16 @@ from tqdm import tqdm
 
 from hod_edge.errors import HodError
 from hod_edge.images.stack import ImageStack
-from hod_edge.training.augment import to_float
+from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone
-from hod_edge.training.decoys import DECOYS
+from hod_edge.training.decoys import DECOYS, decoy_classes
 from hod_edge.training.encoder import Encoder, Pooled
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
 from hod_edge.training.novelty import Whitening
 from hod_edge.training.options import EFFORTS, FitOptions
+from hod_edge.training.tuning import tune_backbone
 
 _HIDDEN = 256
 _MAX_RADIUS = 2.0  # low enough that all classes reach it, so distances mean the same in each
@@ -40,31 +41,36 @@ def train_encoder(
     if plain and not classes.any():
         raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
 
+    effort, growth = EFFORTS[options.effort], (len(rows) / 1000) ** 0.5
+    # With one class and only decoys to tell it from, tuning does more harm than good.
+    if effort.tuning_steps and classes.any() and not plain:
+        steps = round(effort.tuning_steps * growth)
+        tune_backbone(backbone, stack, rows, classes, steps, options.seed, progress)
+
     pooled = Pooled(backbone)
-    features = pooled.adapt(_images(stack, rows, "Studying images" if progress else None))
+    features = pooled.adapt(float_batches(stack, rows, "Encoding" if progress else None))
     if plain:
         pools = [_Pool(features, classes, _REAL_PAIRS + _DECOY_PAIRS)]
     else:
-        count = min(EFFORTS[options.effort].most_decoys // len(DECOYS), len(rows))
-        decoys = _decoys(pooled, stack, rows, classes, count, progress)
-        pools = [_Pool(features, classes, _REAL_PAIRS), _Pool(*decoys, _DECOY_PAIRS)]
+        count = min(effort.most_decoys // len(DECOYS), len(rows))
+        decoys, decoy_labels = _decoys(pooled, stack, rows, classes, count, progress)
+        pools = [_Pool(features, classes, _REAL_PAIRS), _Pool(decoys, decoy_labels, _DECOY_PAIRS)]
         if unknown is not None:
-            examples = torch.cat([pooled(b) for b in _images(unknown, np.arange(len(unknown)))])
+            examples = torch.cat([*map(pooled, float_batches(unknown, np.arange(len(unknown))))])
             kinds = torch.from_numpy(np.unique(unknown.labels, return_inverse=True)[1])
             pools.append(_Pool(examples, -1 - kinds, _UNKNOWN_PAIRS))
 
     dim = options.dim if plain else options.dim - 1
     head = LorentzHead(features.shape[1], dim, hidden=_HIDDEN, max_radius=_MAX_RADIUS)
-    steps = options.steps
+    steps = options.steps or round(effort.head_steps * max(growth, 1))
     recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
     train(_HeadLoss(head), _batches(pools), recipe, progress="Training" if progress else None)
+    if plain:
+        return Encoder(pooled, head, None).eval()
     # The other features vary so much within a class that they would drown out a wrong scene.
-    whitening = None if plain else Whitening(features[:, : pooled.means_width], classes)
+    means = slice(pooled.means_width)
+    whitening = Whitening(features[:, means], classes, decoys[:, means])
     return Encoder(pooled, head, whitening).eval()
-
-
-def _images(stack: ImageStack, rows: np.ndarray, progress: str | None = None) -> Iterator[Tensor]:
-    return (to_float(torch.from_numpy(images)) for images in stack.batches(rows, progress))
 
 
 def _decoys(
@@ -74,9 +80,9 @@ def _decoys(
     features, labels = [], []
     for kind, alter in enumerate(tqdm(DECOYS, "Making decoys", leave=False, disable=not progress)):
         chosen = torch.randperm(len(rows))[:count]
-        for images in _images(stack, rows[chosen.numpy()]):
+        for images in float_batches(stack, rows[chosen.numpy()]):
             features.append(pooled(alter(images).contiguous(memory_format=torch.channels_last)))
-        labels.append(classes[chosen] + (kind + 1) * (classes.max() + 1))
+        labels.append(decoy_classes(classes[chosen], kind, int(classes.max()) + 1))
     return torch.cat(features), torch.cat(labels)
 
 

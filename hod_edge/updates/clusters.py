@@ -7,9 +7,9 @@ from hod_edge.model.novelty import Novelty, mean_distances
 from hod_edge.search.index import LorentzIndex
 
 _ONSET = -0.5
-_BALANCE = 1.0
+_BALANCE = 1.5
 _CAP = 4.0  # as a radius
-_RANGE = 8.0  # spreads below the cap, at least: known images that reached it would hide the rest
+_RANGE = 6.0  # spreads below the cap, at least: known images that reached it would hide the rest
 
 
 def fit_novelty(

@@ -72,7 +72,7 @@ def test_only_what_tensorrt_10_3_reads(graphs, precision):
 def test_the_backbone_is_half_and_all_after_the_pooling_float32(graphs, precision):
     graph = Graph.parse(graphs[precision])
     layers = [node for node in graph.nodes if node.op_type == "Conv"]
-    assert len(layers) > 50 and not any(graph.is_float(node.output[0]) for node in layers)
+    assert len(layers) > 40 and not any(graph.is_float(node.output[0]) for node in layers)
     vectors = [node.output[0] for node in graph.nodes if len(graph.shape(node.output[0])) == 2]
     assert {"head", "features"} <= set(vectors) and all(map(graph.is_float, vectors))
 

@@ -5,7 +5,7 @@ import torch
 from sklearn.datasets import load_sample_image
 from torchvision.transforms.v2 import functional as reference
 
-from hod_edge.training.augment import DICE, augment, to_float
+from hod_edge.training.augment import DICE, augment, nudge, to_float
 
 PHOTO = to_float(torch.tensor(load_sample_image("flower.jpg")[None, 100:356:4, 200:456:4]))
 UNCHANGED = {"area": 1, "aspect": 0.5, "across": 0.5, "down": 0.5, "flip": 1}
@@ -52,3 +52,13 @@ def test_a_view_depends_only_on_its_own_dice():
     torch.testing.assert_close(views[7:8], augment(PHOTO, dice[7:8]))
     assert views.min() >= 0 and views.max() <= 1 + 1e-6
     assert len(views.mean((1, 2, 3)).unique()) == 32
+
+
+def test_a_nudge_keeps_left_from_right_and_red_from_green():
+    torch.manual_seed(0)
+    lights = torch.zeros(200, 3, 32, 32)
+    lights[:, 0, :, :16] = lights[:, 1, :, 16:] = 0.6
+    views = nudge(lights)
+    redness = (views[:, 0] - views[:, 1]).mean(1)
+    assert redness[:, :6].min() > 0.3 and redness[:, -6:].max() < -0.3
+    assert len(views.unique(dim=0)) == len(views)

@@ -11,6 +11,7 @@ from hod_edge import HodError
 from hod_edge.model.summary import summarise
 from hod_edge.statistics.metrics import auroc
 from hod_edge.training import fit as fitting
+from hod_edge.training.options import EFFORTS
 
 QUICK = {"effort": "fast", "input_size": 64, "progress": False}
 
@@ -61,7 +62,8 @@ def test_the_default_model_is_compact_and_private(detector, fitted_path):
 
 def test_the_seed_decides_everything(fit, few):
     first, again, other = (
-        fit(*few, n, seed=s, steps=20) for n, s in zip("abc", (1, 1, 2), strict=True)
+        fit(*few, name, seed=seed, effort="default", input_size=32, steps=20)
+        for name, seed in zip("abc", (1, 1, 2), strict=True)
     )
     assert first.path.read_bytes() == again.path.read_bytes() != other.path.read_bytes()
 
@@ -120,7 +122,7 @@ def test_the_papers_recipe_deploys_like_any_other(
 
 
 def test_weights_from_a_timm_file(fit, few, tmp_path):
-    name = "mobilenetv3_large_100.ra_in1k"
+    name = EFFORTS["fast"].backbone
     torch.save(timm.create_model(name, pretrained=True).state_dict(), tmp_path / f"{name}.pth")
     local = fit(*few, "a", backbone=str(tmp_path / f"{name}.pth"), steps=5)
     assert local.path.read_bytes() == fit(*few, "b", steps=5).path.read_bytes()

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from sklearn.datasets import load_digits
+
+from hod_edge.images.sources import from_arrays
+from hod_edge.images.stack import ImageStack
+from hod_edge.training import tuning
+from hod_edge.training.augment import float_batches
+from hod_edge.training.backbones import Backbone
+from hod_edge.training.loop import seeded
+from hod_edge.training.options import EFFORTS
+
+SIZE, TRAINING, FRESH = 64, np.arange(400), np.arange(1400, 1790)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    """Look-alikes that ImageNet does not prepare a backbone for."""
+    found = load_digits()
+    with ImageStack(from_arrays((15 * found.images).astype(np.uint8), found.target), SIZE) as stack:
+        yield stack
+
+
+def tuned(stack, steps, source=EFFORTS["default"].backbone):
+    with seeded(0):
+        backbone = Backbone(source, SIZE)
+        if steps:
+            classes = torch.from_numpy(stack.labels[TRAINING].astype(int))
+            tuning.tune_backbone(backbone, stack, TRAINING, classes, steps, 0, False)
+    return backbone
+
+
+def features(backbone, stack, rows):
+    return torch.cat([backbone.summary(images) for images in float_batches(stack, rows)])
+
+
+def errors(backbone, stack):
+    """Of the nearest class mean, on fresh images."""
+    known, labels = features(backbone, stack, TRAINING), stack.labels.astype(int)
+    means = torch.stack([known[labels[TRAINING] == digit].mean(0) for digit in range(10)])
+    found = torch.cdist(features(backbone, stack, FRESH), means).argmin(1).numpy()
+    return np.mean(found != labels[FRESH])
+
+
+def test_tuning_parts_the_classes_and_the_anchors_keep_the_rest(digits, monkeypatch):
+    pretrained, anchored = tuned(digits, 0), tuned(digits, 80)
+    monkeypatch.setattr(tuning, "_ANCHORING", 0)
+    free = tuned(digits, 80)
+    assert errors(anchored, digits) < 0.8 * errors(pretrained, digits)
+
+    before = features(pretrained, digits, FRESH)
+    likeness, likeness_if_free = (
+        torch.cosine_similarity(
+            features(b, digits, FRESH) - before.mean(0), before - before.mean(0)
+        )
+        for b in (anchored, free)
+    )
+    assert likeness.mean() > likeness_if_free.mean() + 0.1
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "vit_tiny_patch16_224"])
+def test_only_the_later_layers_change_and_all_end_frozen(digits, tmp_path, name):
+    torch.save(timm.create_model(name).state_dict(), file := tmp_path / f"{name}.pth")
+    before, after = (tuned(digits, steps, str(file)) for steps in (0, 3))
+    pairs = zip(before.state_dict().values(), after.state_dict().values(), strict=True)
+    changed = [not torch.equal(*pair) for pair in pairs]
+    assert not any(changed[:12]) and any(changed[-12:])
+    assert not any(layer.training for layer in after.modules())
+    assert not any(values.requires_grad for values in after.parameters())
