@@ -20,9 +20,9 @@ for title, path, colour, side in (
     for spot in np.linspace(*np.quantile(scores, [0.02, 0.98]), 7):
         row = np.abs(scores - spot).argmin()
         picture = OffsetImage(images[row], cmap="gray_r", zoom=0.9)
-        axes.add_artist(AnnotationBbox(picture, (scores[row], 62 * side), frameon=False))
+        axes.add_artist(AnnotationBbox(picture, (scores[row], 74 * side), frameon=False))
 axes.axvline(detector.threshold, color="black", linestyle="--", label="threshold")
-axes.set(xlabel="score", ylim=(-80, 80), yticks=[])
+axes.set(xlabel="score", ylim=(-92, 92), yticks=[])
 axes.spines[["left", "right", "top"]].set_visible(False)
 axes.legend(loc="upper right", frameon=False)
 figure.savefig("demo.png", dpi=110)

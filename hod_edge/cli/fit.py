@@ -24,7 +24,7 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
     "--effort",
     default=FitOptions.effort,
     type=click.Choice(list(EFFORTS)),
-    help="fast fits sooner; best uses a larger, slower encoder.",
+    help="fast leaves the backbone untuned; best uses a larger, slower encoder.",
 )
 @click.option("--unknown", metavar="DATA", help="Examples of what should be flagged, if any.")
 @click.option(

@@ -41,7 +41,7 @@ def fit_novelty(
 def balancing_weight(
     bank: np.ndarray, held_out: np.ndarray, k: int, curvature: float = 1.0
 ) -> float:
-    """The weight at which an unusual novelty counts for about as much as an unusual head.
+    """The weight at which an unusual novelty counts for a little more than an unusual head.
 
     `bank` and `held_out` are head outputs. How tightly a head packs its classes varies a
     hundredfold between data sets, so no fixed weight suits them all.

@@ -132,7 +132,7 @@ def test_weights_from_a_torchvision_file(fit, few, quality, tmp_path):
     torch.manual_seed(0)
     file = tmp_path / "squeezenet1_1-b8a52dc0.pth"
     torch.save(torchvision.models.squeezenet1_1().state_dict(), file)
-    detector = fit(*few, backbone=str(file))
+    detector = fit(*few, backbone=str(file), effort="default")
     assert detector.model.settings.backbone == "squeezenet1_1"
     assert quality(detector) > 0.6  # even untrained filters see that much
 
