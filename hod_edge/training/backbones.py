@@ -80,14 +80,22 @@ class _TimmStages(nn.Module):
         if not hasattr(network, "forward_intermediates"):
             raise HodError("timm does not expose this model's stages. Choose another backbone.")
         self.network, self.inputs = network, network.pretrained_cfg
-        # By default MobileNets and EfficientNets show only one stage at each resolution.
+        wanted = {
+            "extra_blocks": True,  # or MobileNets would show only one stage at each resolution
+            "return_prefix_tokens": getattr(network, "global_pool", None) == "token",
+        }
         accepted = inspect.signature(network.forward_intermediates).parameters
-        self.options = {"extra_blocks": True} if "extra_blocks" in accepted else {}
+        self.options = {name: value for name, value in wanted.items() if name in accepted}
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.network.forward_intermediates(
+        stages = self.network.forward_intermediates(
             images, norm=True, intermediates_only=True, **self.options
         )
+        if not self.options.get("return_prefix_tokens"):
+            return stages
+        # Such a transformer was trained to say what it sees in its class token.
+        maps, tokens = zip(*stages, strict=True)
+        return [*maps, tokens[-1][:, 0, :, None, None]]
 
 
 class _TorchvisionStages(nn.Module):

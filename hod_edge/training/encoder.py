@@ -16,7 +16,6 @@ class Pooled(nn.Module):
     tell look-alikes apart, so each gives its mean, its spread and its mean over the frame's middle.
     """
 
-    means_width: int  # the stages' plain means come first, and take this many features
     mean: Tensor
     scale: Tensor
 
@@ -30,30 +29,31 @@ class Pooled(nn.Module):
         return (torch.cat(self._groups(images), dim=1) - self.mean) * self.scale
 
     def adapt(self, batches: Iterable[Tensor]) -> Tensor:
-        """Centre on these training images, give each group a mean variance of 1, and encode them.
+        """Centre on these training images, scale to a mean variance of 1, and encode them.
 
-        One scale per channel would blow up the channels that these images happen to leave quiet.
+        Each group has one scale, since one per channel would blow up the channels that these images
+        happen to leave quiet. The last stage weighs as much as all the others together.
         """
         groups = [torch.cat(group) for group in zip(*map(self._groups, batches), strict=True)]
-        scales = [(group.var(0).mean() + 1e-12).rsqrt().expand(group.shape[1]) for group in groups]
         features = torch.cat(groups, dim=1)
+        scales = [(group.var(0).mean() + 1e-12).rsqrt().expand(group.shape[1]) for group in groups]
         self.mean, self.scale = features.mean(0), torch.cat(scales)
-        self.means_width = sum(group.shape[1] for group in groups[: len(groups) // 3 + 1])
+        for part in self.scale.tensor_split([groups[0].shape[1]]):
+            part /= (2 * len(part) / len(self.scale)) ** 0.5
         return features.sub_(self.mean).mul_(self.scale)
 
     def _groups(self, images: Tensor) -> list[Tensor]:
         *early, last = self.backbone(images)
-        means, details = [], []
+        # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
+        groups = [nn.functional.normalize(last.mean((2, 3)), dim=1)]
         for stage in early:
             side = int(stage.shape[2])
             middle = slice(side // 4, side - side // 4)
             mean = stage.mean((2, 3))
             centred = stage - mean[:, :, None, None]
             spread = (centred * centred).mean((2, 3)).sqrt()
-            means.append(mean)
-            details += [spread, stage[:, :, middle, middle].mean((2, 3))]
-        # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
-        return [nn.functional.normalize(last.mean((2, 3)), dim=1), *means, *details]
+            groups += [mean, spread, stage[:, :, middle, middle].mean((2, 3))]
+        return groups
 
 
 class Encoder(nn.Module):
@@ -67,4 +67,4 @@ class Encoder(nn.Module):
         features = self.body(images)
         if self.whitening is None:
             return (self.head(features),)
-        return self.head(features), self.whitening(features[:, : self.whitening.width])
+        return self.head(features), self.whitening(features)

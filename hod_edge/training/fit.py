@@ -19,7 +19,7 @@ from hod_edge.training.export import export_graph
 from hod_edge.training.loop import seeded
 from hod_edge.training.neighbours import choose_k
 from hod_edge.training.options import EFFORTS, FitOptions
-from hod_edge.training.pretrained import train_encoder
+from hod_edge.training.pretrained import default_encoder, hod_encoder
 from hod_edge.training.scratch import train_hod
 from hod_edge.training.split import Split, split_images
 from hod_edge.updates.clusters import balancing_weight, fit_novelty
@@ -48,11 +48,14 @@ def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
             rows = rows[select_rows(stack.labels[rows], stack.hashes[rows], most)]
             split = replace(split, training=rows)
             backbone = Backbone(options.backbone, size)
-            network = train_encoder(backbone, stack, rows, unknown, options, progress)
+            if options.method == "hod":
+                network = hod_encoder(backbone, stack, rows, options, progress)
+            else:
+                network = default_encoder(backbone, stack, rows, unknown, options, progress)
             settings = _settings(options, backbone.name, 1.0, source)
 
-        outliers = unknown if options.method == "hod" and options.k is None else None
-        return _measure(export_graph(network, size), settings, stack, split, outliers, progress)
+        graph = export_graph(network, size)
+        return _measure(graph, settings, stack, split, unknown, options.k is None, progress)
 
 
 def _from_scratch(
@@ -89,12 +92,13 @@ def _measure(
     settings: Settings,
     stack: ImageStack,
     split: Split,
-    outliers: ImageStack | None,
+    unknown: ImageStack | None,
+    k_is_free: bool,
     progress: bool,
 ) -> Model:
     """Take the bank, the novelty scale and the threshold from the graph that will ship.
 
-    With `outliers`, k is chosen on them.
+    The hod method chooses k on the `unknown` examples, if there are any and it is free to.
     """
     encode = CpuEncoder(graph)
     training, validation, calibration = (
@@ -105,9 +109,11 @@ def _measure(
     novelty = None
     if settings.method == "default":
         weight = balancing_weight(bank.head, validation.head, settings.k)
+        if unknown is not None:
+            weight /= 2  # only the head has learnt from the examples
         novelty = fit_novelty(training.features, training.labels, validation.features, weight)
-    if outliers is not None:
-        examples = encode_rows(encode, outliers, np.arange(len(outliers)))
+    elif unknown is not None and k_is_free:
+        examples = encode_rows(encode, unknown, np.arange(len(unknown)))
         k, _ = choose_k(bank.head, validation.head, examples.head, settings.curvature)
         settings = replace(settings, k=k)
     probes = encode_probes(encode, settings.input_size)

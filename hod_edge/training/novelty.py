@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-_NUISANCE = 48  # directions in which a class varies most
+_NUISANCE = 96  # directions in which a class varies most
 _BETWEEN = 63  # directions in which class means differ, at most
 _FOREIGN = 24  # further directions, in which decoys vary most
-_SHRINKAGE = 0.3  # of the mean variance
+_SHRINKAGE = 0.2  # of the mean variance
 _LENGTH_POWER = 0.25
 
 
@@ -31,7 +31,6 @@ class Whitening(nn.Module):
         strangers differ from each other, which a class taught later needs to keep the rest out.
         """
         super().__init__()
-        self.width = features.shape[1]
         means = torch.stack([features[classes == c].mean(0) for c in classes.unique()])
         residuals = features - means[classes]
         nuisance, variances = _principal_axes(residuals, min(_NUISANCE, len(features) // 4))

@@ -1,6 +1,6 @@
-"""The default way to train: tune a pretrained backbone, then fit a head on its features."""
+"""Encoders that start from a pretrained backbone, and have a head fitted on its features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -18,16 +18,19 @@ from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
 from hod_edge.training.novelty import Whitening
 from hod_edge.training.options import EFFORTS, FitOptions
+from hod_edge.training.sampling import Pool
 from hod_edge.training.tuning import tune_backbone
 
 _HIDDEN = 256
-_MAX_RADIUS = 2.0  # low enough that all classes reach it, so distances mean the same in each
-_TEMPERATURE = 0.5
+# All classes reach this radius, so distances mean the same in each. Further out, a known image
+# between two classes would score higher than the novelty coordinate has room to answer.
+_MAX_RADIUS = 1.0
+_TEMPERATURE = 0.2
 _DROPOUT = 0.5
 _REAL_PAIRS, _DECOY_PAIRS, _UNKNOWN_PAIRS = 26, 38, 8  # in a batch
 
 
-def train_encoder(
+def default_encoder(
     backbone: Backbone,
     stack: ImageStack,
     rows: np.ndarray,
@@ -36,41 +39,44 @@ def train_encoder(
     progress: bool,
 ) -> Encoder:
     """`unknown` holds examples of what should be flagged, if the user has any."""
-    classes = torch.from_numpy(np.unique(stack.labels[rows], return_inverse=True)[1])
-    plain = options.method == "hod"
-    if plain and not classes.any():
-        raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
-
-    effort, growth = EFFORTS[options.effort], (len(rows) / 1000) ** 0.5
+    classes, effort = _classes(stack.labels[rows]), EFFORTS[options.effort]
     # With one class and only decoys to tell it from, tuning does more harm than good.
-    if effort.tuning_steps and classes.any() and not plain:
-        steps = round(effort.tuning_steps * growth)
+    if effort.tuning_steps and classes.any():
+        steps = round(effort.tuning_steps * _growth(len(rows)))
         tune_backbone(backbone, stack, rows, classes, steps, options.seed, progress)
 
     pooled = Pooled(backbone)
     features = pooled.adapt(float_batches(stack, rows, "Encoding" if progress else None))
-    if plain:
-        pools = [_Pool(features, classes, _REAL_PAIRS + _DECOY_PAIRS)]
-    else:
-        count = min(effort.most_decoys // len(DECOYS), len(rows))
-        decoys, decoy_labels = _decoys(pooled, stack, rows, classes, count, progress)
-        pools = [_Pool(features, classes, _REAL_PAIRS), _Pool(decoys, decoy_labels, _DECOY_PAIRS)]
-        if unknown is not None:
-            examples = torch.cat([*map(pooled, float_batches(unknown, np.arange(len(unknown))))])
-            kinds = torch.from_numpy(np.unique(unknown.labels, return_inverse=True)[1])
-            pools.append(_Pool(examples, -1 - kinds, _UNKNOWN_PAIRS))
+    count = min(effort.most_decoys // len(DECOYS), len(rows))
+    decoys, decoy_labels = _decoys(pooled, stack, rows, classes, count, progress)
+    pools = [Pool(features, classes, _REAL_PAIRS), Pool(decoys, decoy_labels, _DECOY_PAIRS)]
+    if unknown is not None:
+        examples = torch.cat([*map(pooled, float_batches(unknown, np.arange(len(unknown))))])
+        pools.append(Pool(examples, -1 - _classes(unknown.labels), _UNKNOWN_PAIRS))
+    head = _trained_head(pools, options.dim - 1, options, progress)
+    return Encoder(pooled, head, Whitening(features, classes, decoys)).eval()
 
-    dim = options.dim if plain else options.dim - 1
-    head = LorentzHead(features.shape[1], dim, hidden=_HIDDEN, max_radius=_MAX_RADIUS)
-    steps = options.steps or round(effort.head_steps * max(growth, 1))
-    recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
-    train(_HeadLoss(head), _batches(pools), recipe, progress="Training" if progress else None)
-    if plain:
-        return Encoder(pooled, head, None).eval()
-    # The other features vary so much within a class that they would drown out a wrong scene.
-    means = slice(pooled.means_width)
-    whitening = Whitening(features[:, means], classes, decoys[:, means])
-    return Encoder(pooled, head, whitening).eval()
+
+def hod_encoder(
+    backbone: Backbone, stack: ImageStack, rows: np.ndarray, options: FitOptions, progress: bool
+) -> Encoder:
+    """The paper's loss alone, on the backbone as it is."""
+    classes = _classes(stack.labels[rows])
+    if not classes.any():
+        raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
+    pooled = Pooled(backbone)
+    features = pooled.adapt(float_batches(stack, rows, "Encoding" if progress else None))
+    pools = [Pool(features, classes, _REAL_PAIRS + _DECOY_PAIRS)]
+    return Encoder(pooled, _trained_head(pools, options.dim, options, progress), None).eval()
+
+
+def _classes(labels: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.unique(labels, return_inverse=True)[1])
+
+
+def _growth(images: int) -> float:
+    """The factor on an effort's steps."""
+    return (images / 1000) ** 0.5
 
 
 def _decoys(
@@ -86,32 +92,21 @@ def _decoys(
     return torch.cat(features), torch.cat(labels)
 
 
-class _Pool:
-    """Draws rows in pairs of one class, so that each has a positive however many classes exist."""
-
-    def __init__(self, features: Tensor, classes: Tensor, pairs: int) -> None:
-        self.classes, order = classes.sort(stable=True)
-        self.features, self.pairs = features[order], pairs
-        _, members, counts = self.classes.unique(return_inverse=True, return_counts=True)
-        self.firsts, self.counts = (counts.cumsum(0) - counts)[members], counts[members]
-        self.chances = self.counts.float().rsqrt()  # halfway between equal rows and equal classes
-
-    def draw(self) -> tuple[Tensor, Tensor]:
-        rows = torch.multinomial(self.chances, self.pairs, replacement=True)
-        partners = self.firsts[rows] + torch.randint(1 << 30, rows.shape) % self.counts[rows]
-        rows = torch.cat([rows, partners])
-        return self.features[rows], self.classes[rows]
-
-
-def _batches(pools: list[_Pool]) -> Callable[[int], Sequence[Tensor]]:
+def _trained_head(pools: list[Pool], dim: int, options: FitOptions, progress: bool) -> LorentzHead:
+    """The first of the `pools` holds the real images."""
+    images, width = pools[0].features.shape
+    head = LorentzHead(width, dim, hidden=_HIDDEN, max_radius=_MAX_RADIUS)
     # On a CPU, fresh random masks would cost as much as the head itself.
-    masks = nn.functional.dropout(torch.ones(1024, pools[0].features.shape[1]), _DROPOUT)
+    masks = nn.functional.dropout(torch.ones(1024, width), _DROPOUT)
 
     def draw(_: int) -> Sequence[Tensor]:
         features, classes = map(torch.cat, zip(*(pool.draw() for pool in pools), strict=True))
         return features * masks[torch.randint(len(masks), classes.shape)], classes
 
-    return draw
+    steps = options.steps or round(EFFORTS[options.effort].head_steps * max(_growth(images), 1))
+    recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
+    train(_HeadLoss(head), draw, recipe, progress="Training" if progress else None)
+    return head
 
 
 class _HeadLoss(nn.Module):

@@ -6,7 +6,8 @@ each image's feature is also held to what the pretrained backbone made of it, an
 weights go part of the way back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,13 +17,27 @@ from torch.nn import functional
 from hod_edge.images.stack import ImageStack
 from hod_edge.training.augment import float_batches, nudge, to_float
 from hod_edge.training.backbones import Backbone
-from hod_edge.training.decoys import ALTERATIONS, decoy_classes
+from hod_edge.training.decoys import ALTERATIONS, DECOYS, decoy_classes
 from hod_edge.training.loop import Recipe, train
+from hod_edge.training.sampling import chances
 
 _REAL, _DECOYS_OF_A_KIND = 32, 2  # in a batch
-_ANCHORING = 3.0  # against the labels' loss
 _CHANGE_KEPT = 0.7
 _CLASSIFIER_RATE = 2e-3
+
+
+@dataclass(frozen=True)
+class _Manner:
+    frozen_share: float  # of the weights, from the input on: those layers take the most time
+    rate: float
+    anchoring: float  # against the labels' loss
+    decoys: tuple[Callable[[Tensor], Tensor], ...]
+    gains_from_bfloat16: bool
+
+
+_WITH_BATCH_NORMS = _Manner(0.02, 5e-4, 3.0, ALTERATIONS, gains_from_bfloat16=False)
+# A transformer bears only small steps, and untuned it takes a blur or a texture for a thing.
+_WITHOUT = _Manner(0.3, 5e-5, 1.0, DECOYS, gains_from_bfloat16=True)
 
 
 def tune_backbone(
@@ -35,32 +50,31 @@ def tune_backbone(
     progress: bool,
 ) -> None:
     """Change `backbone` in place. `classes` are those of `rows`, and count from 0."""
+    normed = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
+    manner = _WITH_BATCH_NORMS if normed else _WITHOUT
+    mixed = manner.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
     batches = float_batches(stack, rows, "Studying images" if progress else None)
-    anchors = torch.cat([backbone.summary(images) for images in batches])
+    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+        anchors = torch.cat([backbone.summary(images).float() for images in batches])
     pretrained = {name: values.clone() for name, values in backbone.state_dict().items()}
-    count = int(classes.max()) + 1
-    chances = classes.bincount()[classes].float().rsqrt()
+    count, weights = int(classes.max()) + 1, chances(classes)
 
     def draw(_: int) -> Sequence[Tensor]:
-        sizes = [_REAL] + [_DECOYS_OF_A_KIND] * len(ALTERATIONS)
-        chosen = torch.multinomial(chances, sum(sizes), replacement=True)
+        sizes = [_REAL] + [_DECOYS_OF_A_KIND] * len(manner.decoys)
+        chosen = torch.multinomial(weights, sum(sizes), replacement=True)
         images = nudge(to_float(torch.from_numpy(stack[rows[chosen.numpy()]])))
         labels = classes[chosen]
-        decoys = zip(ALTERATIONS, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
+        decoys = zip(manner.decoys, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
         for kind, (alter, some, theirs) in enumerate(decoys):
             some[:], theirs[:] = alter(some).clone(), decoy_classes(theirs, kind, count)
         return images, labels, chosen[:_REAL]
 
-    # The first layers hold few of the weights and take most of the time. Without batch norms, as
-    # in a transformer, a network is larger and bears only small steps.
-    robust = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
-    frozen_share, rate = (0.02, 5e-4) if robust else (0.7, 1e-4)
-    _thaw(backbone, frozen_share)
+    _thaw(backbone, manner.frozen_share)
     train(
-        _AnchoredLoss(backbone, anchors, count * (len(ALTERATIONS) + 1)),
+        _AnchoredLoss(backbone, anchors, manner.anchoring, count * (len(manner.decoys) + 1)),
         draw,
-        Recipe(steps, rate=rate, warmup=steps // 7, seed=seed),
-        rate_scales={"classifier.": _CLASSIFIER_RATE / rate},
+        Recipe(steps, rate=manner.rate, warmup=steps // 7, seed=seed, mixed_precision=mixed),
+        rate_scales={"classifier.": _CLASSIFIER_RATE / manner.rate},
         progress="Tuning" if progress else None,
     )
     backbone.requires_grad_(False).zero_grad()
@@ -77,10 +91,10 @@ def _thaw(network: nn.Module, frozen_share: float) -> None:
 
 
 class _AnchoredLoss(nn.Module):
-    def __init__(self, backbone: Backbone, anchors: Tensor, classes: int) -> None:
+    def __init__(self, backbone: Backbone, anchors: Tensor, anchoring: float, classes: int) -> None:
         super().__init__()
         self.backbone, self.centre = backbone, anchors.mean(0)
-        self.anchors = anchors - self.centre
+        self.anchors, self.anchoring = anchors - self.centre, anchoring
         width = anchors.shape[1]
         linear = nn.Linear(width, classes)
         nn.init.zeros_(linear.weight)  # a random one would begin by scrambling the backbone
@@ -100,4 +114,4 @@ class _AnchoredLoss(nn.Module):
         real = features[: len(real_rows)] - self.centre
         drift = 1 - functional.cosine_similarity(real, self.anchors[real_rows]).mean()
         mistakes = functional.cross_entropy(self.classifier(features), labels, label_smoothing=0.1)
-        return mistakes + _ANCHORING * drift
+        return mistakes + self.anchoring * drift

@@ -98,7 +98,7 @@ def test_a_few_unknown_examples_help(fit, few, known, unknown, write_folder, tmp
         auroc(detector.score(known[0][::2]), detector.score(sandals[10:]))
         for detector in (fit(*few, "a"), fit(*few, "b", unknown=examples))
     )
-    assert after > before + 0.03
+    assert after > max(before + 0.01, 0.92)
     with pytest.raises(HodError, match="both the known and the unknown"):
         fit(*few, unknown=write_folder(tmp_path / "mixed", few[0][:2]))
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -46,7 +48,7 @@ def errors(backbone, stack):
 
 def test_tuning_parts_the_classes_and_the_anchors_keep_the_rest(digits, monkeypatch):
     pretrained, anchored = tuned(digits, 0), tuned(digits, 80)
-    monkeypatch.setattr(tuning, "_ANCHORING", 0)
+    monkeypatch.setattr(tuning, "_WITH_BATCH_NORMS", replace(tuning._WITH_BATCH_NORMS, anchoring=0))
     free = tuned(digits, 80)
     assert errors(anchored, digits) < 0.8 * errors(pretrained, digits)
 
