@@ -54,5 +54,5 @@ def image_array(image: Image.Image) -> np.ndarray:
         if image.mode not in ("L", "RGB", "RGBA"):
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         return np.asarray(image)
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # Pillow's parsers fail in many ways, and share no base
         raise HodError(f"The image is damaged: {error}.") from error
