@@ -7,7 +7,7 @@ weights go part of the way back.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from hod_edge.training.sampling import chances
 _REAL, _DECOYS_OF_A_KIND = 32, 2  # in a batch
 _CHANGE_KEPT = 0.7
 _CLASSIFIER_RATE = 2e-3
+_FEW_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,7 @@ def tune_backbone(
     progress: bool,
 ) -> None:
     """Change `backbone` in place. `classes` are those of `rows`, and count from 0."""
-    normed = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
-    manner = _WITH_BATCH_NORMS if normed else _WITHOUT
+    manner = _manner(backbone, len(rows))
     mixed = manner.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
     batches = float_batches(stack, rows, "Studying images" if progress else None)
     with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
@@ -81,6 +81,14 @@ def tune_backbone(
     for name, values in backbone.state_dict().items():
         if values.is_floating_point():
             values.lerp_(pretrained[name], 1 - _CHANGE_KEPT)
+
+
+def _manner(backbone: Backbone, images: int) -> _Manner:
+    if not any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()):
+        return _WITHOUT
+    # More images bring more steps, which can be smaller, and hold the features in place themselves.
+    manner, plenty = _WITH_BATCH_NORMS, max(images / _FEW_IMAGES, 1)
+    return replace(manner, rate=manner.rate / plenty**0.5, anchoring=manner.anchoring / plenty)
 
 
 def _thaw(network: nn.Module, frozen_share: float) -> None:

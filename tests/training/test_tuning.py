@@ -71,3 +71,10 @@ def test_only_the_later_layers_change_and_all_end_frozen(digits, tmp_path, name)
     assert not any(changed[:12]) and any(changed[-12:])
     assert not any(layer.training for layer in after.modules())
     assert not any(values.requires_grad for values in after.parameters())
+
+
+def test_only_a_large_set_is_tuned_more_gently_and_freely():
+    backbone = Backbone(EFFORTS["default"].backbone, SIZE)
+    tiny, small, large = (tuning._manner(backbone, images) for images in (30, 1000, 10_000))
+    assert tiny == small
+    assert large.rate < small.rate and large.anchoring < small.anchoring
