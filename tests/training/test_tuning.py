@@ -14,7 +14,7 @@ from hod_edge.training.backbones import Backbone
 from hod_edge.training.loop import seeded
 from hod_edge.training.options import EFFORTS
 
-SIZE, TRAINING, FRESH = 64, np.arange(400), np.arange(1400, 1790)
+SIZE, TRAINING, FRESH = 96, np.arange(400), np.arange(1400, 1790)
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +52,9 @@ def test_tuning_parts_the_classes_and_the_anchors_keep_the_rest(digits, monkeypa
     free = tuned(digits, 80)
     assert errors(anchored, digits) < 0.8 * errors(pretrained, digits)
 
-    before = features(pretrained, digits, FRESH)
-    likeness, likeness_if_free = (
-        torch.cosine_similarity(
-            features(b, digits, FRESH) - before.mean(0), before - before.mean(0)
-        )
-        for b in (anchored, free)
-    )
+    found = (features(backbone, digits, FRESH) for backbone in (pretrained, anchored, free))
+    before, *after = (values - values.mean(0) for values in found)
+    likeness, likeness_if_free = (torch.cosine_similarity(values, before) for values in after)
     assert likeness.mean() > likeness_if_free.mean() + 0.1
 
 
