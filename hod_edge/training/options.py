@@ -31,6 +31,11 @@ class Effort:
     head_steps: int
 
 
+def growth(images: int) -> float:
+    """The factor on an effort's steps."""
+    return (images / 1000) ** 0.5
+
+
 EFFORTS = {
     "fast": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 128, 2_000, 1_000, 0, 200),
     "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 180, 200),

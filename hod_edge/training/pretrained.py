@@ -17,7 +17,7 @@ from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
 from hod_edge.training.novelty import Whitening
-from hod_edge.training.options import EFFORTS, FitOptions
+from hod_edge.training.options import EFFORTS, FitOptions, growth
 from hod_edge.training.sampling import Pool
 from hod_edge.training.tuning import tune_backbone
 
@@ -42,7 +42,7 @@ def default_encoder(
     classes, effort = _classes(stack.labels[rows]), EFFORTS[options.effort]
     # With one class and only decoys to tell it from, tuning does more harm than good.
     if effort.tuning_steps and classes.any():
-        steps = round(effort.tuning_steps * _growth(len(rows)))
+        steps = round(effort.tuning_steps * growth(len(rows)))
         tune_backbone(backbone, stack, rows, classes, steps, options.seed, progress)
 
     pooled = Pooled(backbone)
@@ -74,11 +74,6 @@ def _classes(labels: np.ndarray) -> Tensor:
     return torch.from_numpy(np.unique(labels, return_inverse=True)[1])
 
 
-def _growth(images: int) -> float:
-    """The factor on an effort's steps."""
-    return (images / 1000) ** 0.5
-
-
 def _decoys(
     pooled: Pooled, stack: ImageStack, rows: np.ndarray, classes: Tensor, count: int, progress: bool
 ) -> tuple[Tensor, Tensor]:
@@ -103,7 +98,7 @@ def _trained_head(pools: list[Pool], dim: int, options: FitOptions, progress: bo
         features, classes = map(torch.cat, zip(*(pool.draw() for pool in pools), strict=True))
         return features * masks[torch.randint(len(masks), classes.shape)], classes
 
-    steps = options.steps or round(EFFORTS[options.effort].head_steps * max(_growth(images), 1))
+    steps = options.steps or round(EFFORTS[options.effort].head_steps * max(growth(images), 1))
     recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
     train(_HeadLoss(head), draw, recipe, progress="Training" if progress else None)
     return head

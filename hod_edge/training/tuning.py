@@ -19,12 +19,12 @@ from hod_edge.training.augment import float_batches, nudge, to_float
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import ALTERATIONS, DECOYS, decoy_classes
 from hod_edge.training.loop import Recipe, train
+from hod_edge.training.options import growth
 from hod_edge.training.sampling import chances
 
 _REAL, _DECOYS_OF_A_KIND = 32, 2  # in a batch
 _CHANGE_KEPT = 0.7
 _CLASSIFIER_RATE = 2e-3
-_FEW_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ def _manner(backbone: Backbone, images: int) -> _Manner:
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()):
         return _WITHOUT
     # More images bring more steps, which can be smaller, and hold the features in place themselves.
-    manner, plenty = _WITH_BATCH_NORMS, max(images / _FEW_IMAGES, 1)
-    return replace(manner, rate=manner.rate / plenty**0.5, anchoring=manner.anchoring / plenty)
+    manner, longer = _WITH_BATCH_NORMS, max(growth(images), 1)
+    return replace(manner, rate=manner.rate / longer, anchoring=manner.anchoring / longer**2)
 
 
 def _thaw(network: nn.Module, frozen_share: float) -> None:
