@@ -38,7 +38,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def tiny():
-    return Detector(Path(__file__).parents[1] / "format1.hod", device="cpu")
+    return Detector(Path(__file__).parents[1] / "released" / "format1.hod", device="cpu")
 
 
 def assert_pictures(jpeg, image):

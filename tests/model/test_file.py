@@ -20,7 +20,7 @@ from hod_edge.runtime.encoder import CpuEncoder
 from hod_edge.updates.variant import encode_probes
 
 # Written once and never again: a tiny graph, five fitted classes and an added one.
-FORMAT_1 = Path(__file__).parents[1] / "format1.hod"
+FORMAT_1 = Path(__file__).parents[1] / "released" / "format1.hod"
 
 
 def as_bytes(model):

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 @pytest.fixture
 def path(tmp_path):
-    return Path(shutil.copy(Path(__file__).parents[1] / "format1.hod", tmp_path / "m.hod"))
+    return Path(
+        shutil.copy(Path(__file__).parents[1] / "released" / "format1.hod", tmp_path / "m.hod")
+    )
 
 
 def count_up(path):

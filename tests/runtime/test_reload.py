@@ -9,7 +9,7 @@ import numpy as np
 
 from hod_edge import Detector, bank_remove, undo
 
-TINY = Path(__file__).parents[1] / "format1.hod"
+TINY = Path(__file__).parents[1] / "released" / "format1.hod"
 
 
 def test_eight_threads_get_the_single_threaded_verdicts(detector, known):

@@ -24,7 +24,7 @@ from hod_edge import Detector, HodError, HodWarning, Watch
 from hod_edge.cli.main import main
 from hod_edge.images.sources import from_arrays
 
-TINY = Path(__file__).parents[1] / "format1.hod"
+TINY = Path(__file__).parents[1] / "released" / "format1.hod"
 COMMAND = [sys.executable, "-c", "from hod_edge.cli.main import main; main()", "watch", TINY]
 
 

@@ -16,7 +16,9 @@ from hod_edge.model.summary import per_class, summarise
 
 @pytest.fixture
 def tiny(tmp_path):
-    return Path(shutil.copy(Path(__file__).parents[1] / "format1.hod", tmp_path / "tiny.hod"))
+    return Path(
+        shutil.copy(Path(__file__).parents[1] / "released" / "format1.hod", tmp_path / "tiny.hod")
+    )
 
 
 @pytest.fixture(scope="module")
