@@ -15,12 +15,12 @@ from harness import hardware, print_table, time_calls
 from onnxruntime import quantization
 
 from hod_edge import geometry
+from hod_edge.backends.encoder import CpuEncoder, Encode
+from hod_edge.backends.engines.graph import Graph
 from hod_edge.cli.output import plain_messages
-from hod_edge.engines.graph import Graph
-from hod_edge.images.stack import ImageStack
+from hod_edge.data.stack import ImageStack
 from hod_edge.model.file import load_model, model_path
-from hod_edge.model.novelty import tangents
-from hod_edge.runtime.encoder import CpuEncoder, Encode
+from hod_edge.scoring.novelty import tangents
 
 _IMAGES, _BATCH = 256, 8
 _OPENVINO = "OpenVINOExecutionProvider"  # from onnxruntime-openvino, in the place of onnxruntime

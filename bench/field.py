@@ -20,13 +20,13 @@ import numpy as np
 from harness import hardware, print_table
 
 import hod_edge
-from hod_edge.images.sources import Source, open_source
-from hod_edge.images.stack import ImageStack
-from hod_edge.images.video import Recording, opencv
+from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.bank.variant import encode_rows, scores_against
+from hod_edge.data.sources import Source, open_source
+from hod_edge.data.stack import ImageStack
+from hod_edge.data.video import Recording, opencv
 from hod_edge.model.file import load_model
-from hod_edge.model.parts import Encodings, Model
-from hod_edge.runtime.encoder import CpuEncoder
-from hod_edge.updates.variant import encode_rows, scores_against
+from hod_edge.model.model import Encodings, Model
 
 TAUGHT, SPLICED = 100, 30  # images of a new class, and frames of the other video
 

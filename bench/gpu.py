@@ -18,12 +18,12 @@ import numpy as np
 from harness import hardware, print_table
 
 from hod_edge import Detector, HodError, LorentzIndex
+from hod_edge.backends.engines import tensorrt
 from hod_edge.cli.output import plain_messages
-from hod_edge.cuda.choice import require_gpu
+from hod_edge.cuda.availability import require_gpu
 from hod_edge.cuda.driver import gpu
 from hod_edge.cuda.memory import Buffer
 from hod_edge.cuda.stream import Replay, Stream
-from hod_edge.engines import tensorrt
 from hod_edge.search.index_cuda import FOUND, DeviceBank
 
 

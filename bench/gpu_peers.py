@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hod_edge import geometry
-from hod_edge.model.parts import Model
+from hod_edge.model.model import Model
 
 DEVICE = "cuda"
 CHUNKS = (128, 1024, 10_000)  # of queries: a small score matrix stays in the cache

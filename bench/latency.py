@@ -10,12 +10,12 @@ import numpy as np
 from harness import camera_frames, hardware, peak_megabytes, print_table, time_calls
 
 from hod_edge import Detector
+from hod_edge.backends.encoder import CpuEncoder
 from hod_edge.cli.output import json_option, plain_messages
 from hod_edge.cores import usable_cores
-from hod_edge.images.frames import as_pixels
-from hod_edge.model.novelty import tangents
+from hod_edge.frames.pixels import as_pixels
 from hod_edge.model.summary import summarise
-from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.scoring.novelty import tangents
 
 WHOLE = "end to end"
 

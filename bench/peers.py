@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torchvision import transforms
 
-from hod_edge.images.stack import ImageStack
-from hod_edge.model.parts import Settings
-from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.data.stack import ImageStack
+from hod_edge.model.model import Settings
 from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.export import export_graph

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hod_edge.images.sources import Sample, Source, open_source
+from hod_edge.data.sources import Sample, Source, open_source
 
 NEAR, FAR = "look-alikes", "wrong scenes"
 _SCENES = ("trash", "steel", "land")

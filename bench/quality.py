@@ -18,13 +18,13 @@ from PIL import Image, ImageFilter
 from problems import SUITES, Problem
 
 from hod_edge import Detector, fit
+from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.bank.variant import bank_rows, encode_rows, scores_against
 from hod_edge.cli.output import plain_messages
-from hod_edge.images.stack import ImageStack
-from hod_edge.model.parts import Encodings, Model
-from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.data.stack import ImageStack
+from hod_edge.model.model import Encodings, Model
 from hod_edge.statistics.metrics import auroc, miss_rate
 from hod_edge.training.options import EFFORTS, FitOptions
-from hod_edge.updates.variant import bank_rows, encode_rows, scores_against
 
 Row = dict[str, Any]
 BANK_SIZES = (16_000, 32_000, 128_000)

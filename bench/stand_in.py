@@ -1,7 +1,7 @@
 """Something else in TensorRT's place, so that all around it can be run where TensorRT cannot.
 
 For benchmarks and tests only. A "plan" is the very ONNX graph that TensorRT would have been given,
-and these classes offer the few calls that hod_edge.engines.engine makes.
+and these classes offer the few calls that hod_edge.backends.engines.engine makes.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import onnx
 
-from hod_edge.engines import tensorrt
+from hod_edge.backends.engines import tensorrt
 
 # Given a graph, makes what queues it on a stream, between tensors at these addresses.
 Runner = Callable[[bytes], Callable[[int, dict[str, int]], None]]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hod_edge.engines.graph import Graph
+from hod_edge.backends.engines.graph import Graph
 
 _TYPES = {onnx.TensorProto.FLOAT: torch.float32, onnx.TensorProto.FLOAT16: torch.float16}
 # Inputs from this position on are sizes, axes or limits, which torch wants on the host.

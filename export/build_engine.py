@@ -8,11 +8,11 @@ from hod_edge import HodError, sample
 from hod_edge.cli.build_engine import precision_option, print_report
 from hod_edge.cli.info import print_model
 from hod_edge.cli.output import plain_messages
+from hod_edge.deploy.engine import prepare_engine, why_no_engine
 from hod_edge.model.file import DEFAULT_PATH, load_model, model_path
-from hod_edge.model.parts import Model
+from hod_edge.model.model import Model
 from hod_edge.training.api import fit_file
 from hod_edge.training.options import FitOptions
-from hod_edge.updates.engine import prepare_engine, why_no_engine
 
 
 @click.command(help=__doc__)

@@ -5,11 +5,11 @@ from pkgutil import extend_path
 # A checkout shadows the installed package, which is where the compiled extension lives.
 __path__ = extend_path(__path__, __name__)
 
+from hod_edge.bank.updates import bank_add, bank_remove, calibrate
+from hod_edge.detector.detector import Detector
+from hod_edge.detector.verdict import Neighbour, Verdict
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.model.store import undo
-from hod_edge.runtime.detector import Detector
-from hod_edge.runtime.verdict import Neighbour, Verdict
-from hod_edge.runtime.watching import Watch
 from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.mahalanobis import (
     OODMetric,
@@ -17,7 +17,7 @@ from hod_edge.statistics.mahalanobis import (
     compute_mean_and_covariance,
 )
 from hod_edge.training.api import fit
-from hod_edge.updates.api import bank_add, bank_remove, calibrate
+from hod_edge.watch.watch import Watch
 
 __all__ = [
     "Detector",

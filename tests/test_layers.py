@@ -15,12 +15,16 @@ LAYERS = [
     "geometry",
     "statistics",
     "cuda",
-    "images",
     "search",
+    "frames",
+    "data",
+    "scoring",
     "model",
-    "engines",
-    "runtime",
-    "updates",
+    "backends",
+    "detector",
+    "bank",
+    "deploy",
+    "watch",
     "training",
     "evaluation",
     "cli",
@@ -43,4 +47,4 @@ def test_imports(path):
         if top == "hod_edge":
             assert LAYERS.index(below[0]) <= LAYERS.index(layer)
         if top in ("torch", "torchvision", "timm"):
-            assert layer == "training" or path == PACKAGE / "images" / "benchmarks.py"
+            assert layer == "training" or path == PACKAGE / "data" / "benchmarks.py"

@@ -25,7 +25,7 @@ precision_option = click.option(
 )
 def build_engine(model: Path, precision: str | None, data: tuple[str, ...]) -> None:
     """Build MODEL's TensorRT engine now, rather than on first use."""
-    from hod_edge.updates.engine import prepare_engine, why_no_engine
+    from hod_edge.deploy.engine import prepare_engine, why_no_engine
 
     if not data and model.is_file() and (obstacle := why_no_engine()):
         raise HodError(f"No engine can be built here. {obstacle} The model still runs on the CPU.")

@@ -14,7 +14,7 @@ from hod_edge.cli.output import json_option
 @json_option
 def doctor(model: Path | None, as_json: bool) -> None:
     """Say what will run where on this machine, and what is missing. Builds no engine."""
-    from hod_edge.runtime.diagnosis import diagnose
+    from hod_edge.backends.diagnosis import diagnose
 
     report = diagnose(model)
     if as_json:

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from hod_edge.cli.output import device_option, json_option, print_table, printable
+from hod_edge.data.sources import open_source
+from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError
 from hod_edge.evaluation.compare import compare, judge
-from hod_edge.images.sources import open_source
 from hod_edge.model.file import check_output
-from hod_edge.runtime.detector import Detector
 
 
 @click.command("eval")

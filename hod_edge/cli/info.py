@@ -7,7 +7,7 @@ import click
 
 from hod_edge.cli.output import json_option, printable, printable_lines
 from hod_edge.model.file import load_model
-from hod_edge.model.parts import Model
+from hod_edge.model.model import Model
 from hod_edge.model.summary import describe, summarise
 
 

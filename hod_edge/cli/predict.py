@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from hod_edge.cli.output import device_option, json_option, printable
+from hod_edge.data.sources import image_files
+from hod_edge.data.stack import map_ahead
+from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError
-from hod_edge.images.frames import Pixels, as_pixels
-from hod_edge.images.sources import image_files
-from hod_edge.images.stack import map_ahead
-from hod_edge.runtime.detector import Detector
+from hod_edge.frames.pixels import Pixels, as_pixels
 
 
 @click.command()

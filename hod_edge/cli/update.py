@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from hod_edge.bank import updates
 from hod_edge.cli.info import print_model
 from hod_edge.cli.output import device_option, json_option, print_table, printable
 from hod_edge.model import store
 from hod_edge.model.summary import per_class
-from hod_edge.updates import api
 
 _FATES = {
     "added": "added",
@@ -35,7 +35,7 @@ def bank() -> None:
 @json_option
 def add(model: Path, data: str, as_json: bool, **options: Any) -> None:
     """Make DATA familiar: a new class, or false alarms of a known one."""
-    _print(api.bank_add(model, data, progress=sys.stderr.isatty(), **options), model, as_json)
+    _print(updates.bank_add(model, data, progress=sys.stderr.isatty(), **options), model, as_json)
 
 
 @bank.command()
@@ -44,7 +44,7 @@ def add(model: Path, data: str, as_json: bool, **options: Any) -> None:
 @json_option
 def remove(model: Path, label: str, as_json: bool) -> None:
     """Make a class unfamiliar."""
-    _print(api.bank_remove(model, label), model, as_json)
+    _print(updates.bank_remove(model, label), model, as_json)
 
 
 @click.command()
@@ -55,7 +55,7 @@ def remove(model: Path, label: str, as_json: bool) -> None:
 @json_option
 def calibrate(model: Path, data: str, as_json: bool, **options: Any) -> None:
     """Set the threshold from DATA: fresh images of what the camera should see."""
-    _print(api.calibrate(model, data, progress=sys.stderr.isatty(), **options), model, as_json)
+    _print(updates.calibrate(model, data, progress=sys.stderr.isatty(), **options), model, as_json)
 
 
 @click.command()
@@ -65,7 +65,7 @@ def undo(model: Path) -> None:
     print_model(store.undo(model), model)
 
 
-def _print(update: api.Update, path: Path, as_json: bool) -> None:
+def _print(update: updates.Update, path: Path, as_json: bool) -> None:
     before, after = update.before.calibration(), update.after.calibration()
     classes, (low, high) = per_class(update.after), after.false_alarm_range()
     if as_json:

@@ -13,9 +13,9 @@ from typing import Any
 import click
 
 from hod_edge.cli.output import device_option, json_option, printable
-from hod_edge.runtime import watching
-from hod_edge.runtime.detector import Detector
-from hod_edge.runtime.verdict import Verdict
+from hod_edge.detector.detector import Detector
+from hod_edge.detector.verdict import Verdict
+from hod_edge.watch import watch as watching
 
 _CLEAR_LINE = "\r\033[K"
 _SENTENCES = {

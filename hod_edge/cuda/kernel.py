@@ -58,7 +58,7 @@ class Kernel:
     """The function that the file `source` is named after."""
 
     def __init__(self, source: str, *options: str) -> None:
-        texts = map(Path.read_bytes, [PACKAGE / source, *sorted(PACKAGE.glob("*/*.h"))])
+        texts = map(Path.read_bytes, [PACKAGE / source, *sorted(PACKAGE.rglob("*.h"))])
         entry = CacheEntry(".cubin", nvrtc_version(), gpu().architecture, *options, *texts)
         if (cubin := entry.read()) is None:
             cubin, _ = compile_kernel(source, gpu().architecture, *options)

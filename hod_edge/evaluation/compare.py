@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hod_edge.images.sources import Data, Source, open_source
-from hod_edge.images.stack import load_each
-from hod_edge.runtime.detector import Detector
-from hod_edge.runtime.verdict import Verdict, majority_label
+from hod_edge.data.sources import Data, Source, open_source
+from hod_edge.data.stack import load_each
+from hod_edge.detector.detector import Detector
+from hod_edge.detector.verdict import Verdict, majority_label
 from hod_edge.statistics import metrics
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hod_edge.images.frames import is_region
+from hod_edge.frames.pixels import is_region
 from hod_edge.model.graph import check_graph
-from hod_edge.model.parts import Encodings, Model, Settings, Variant
+from hod_edge.model.model import Encodings, Model, Settings, Variant
 
 MAX_INPUT_SIZE = 1024
 

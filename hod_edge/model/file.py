@@ -14,8 +14,8 @@ import numpy as np
 from hod_edge.atomic import replacing
 from hod_edge.errors import HodError
 from hod_edge.model.checks import check_model
-from hod_edge.model.novelty import Novelty
-from hod_edge.model.parts import Encodings, Model, Settings, Variant
+from hod_edge.model.model import Encodings, Model, Settings, Variant
+from hod_edge.scoring.novelty import Novelty
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 1 << 30

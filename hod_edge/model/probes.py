@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hod_edge.images.resize import resize
+from hod_edge.frames.resize import resize
 
 
 def probe_images(size: int) -> np.ndarray:

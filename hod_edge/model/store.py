@@ -10,7 +10,7 @@ from pathlib import Path
 from hod_edge.atomic import remove_drafts, replacing
 from hod_edge.errors import HodError
 from hod_edge.model.file import ModelPath, load_model, write_model
-from hod_edge.model.parts import Model
+from hod_edge.model.model import Model
 
 
 def previous_path(path: ModelPath) -> Path:

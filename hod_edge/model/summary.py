@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hod_edge.model.parts import Model
+from hod_edge.model.model import Model
 
 
 def summarise(model: Model) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include "images/resize.h"
-#include "search/index.h"
+#include "native/resize/resize.h"
+#include "native/search/index.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hod_edge import _native
 from hod_edge.cores import usable_cores
-from hod_edge.cuda.choice import open_on_gpu
+from hod_edge.cuda.availability import open_on_gpu
 from hod_edge.errors import HodError
 
 # Of sqrt(curvature) * |tangent|. Here one float32 step in the ball is half a unit of distance.

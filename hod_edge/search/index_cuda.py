@@ -105,7 +105,7 @@ class DeviceBank:
         search.heads, search.features, search.found = heads, features, found
         # A stage then fills at most the list's free room, unless it is four deviations unlucky.
         search.growth = (tiling.capacity - k) / (k + 6 * k**0.5 + 4)
-        kernel = load_kernel("search/nearest.cu", *tiling.options)
+        kernel = load_kernel("native/search/nearest.cu", *tiling.options)
         kernel.launch(self._stream, -(-queries // tiling.queries), tiling.threads, search)
 
 

@@ -3,14 +3,14 @@
 from importlib.util import find_spec
 from typing import Any
 
+from hod_edge.bank.threshold import settled
+from hod_edge.data.sources import Data, open_source
+from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError
-from hod_edge.images.sources import Data, open_source
 from hod_edge.model.file import DEFAULT_PATH, ModelPath, check_output
-from hod_edge.model.parts import Model
+from hod_edge.model.model import Model
 from hod_edge.model.store import store_model
-from hod_edge.runtime.detector import Detector
 from hod_edge.training.options import FitOptions
-from hod_edge.updates.threshold import settled
 
 
 def fit(

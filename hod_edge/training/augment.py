@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hod_edge.images.stack import ImageStack
+from hod_edge.data.stack import ImageStack
 
 DICE = 11  # uniform numbers that decide one view
 

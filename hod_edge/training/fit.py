@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
+from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.bank.clusters import balancing_weight, fit_novelty
+from hod_edge.bank.variant import bank_rows, calibrated, encode_probes, encode_rows
+from hod_edge.data.sources import Source
+from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
-from hod_edge.images.sources import Source
-from hod_edge.images.stack import ImageStack
-from hod_edge.model.parts import Model, Settings
-from hod_edge.runtime.encoder import CpuEncoder
+from hod_edge.model.model import Model, Settings
 from hod_edge.search.selection import select_rows
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.distributed import is_follower
@@ -22,8 +24,6 @@ from hod_edge.training.options import EFFORTS, FitOptions
 from hod_edge.training.pretrained import default_encoder, hod_encoder
 from hod_edge.training.scratch import train_hod
 from hod_edge.training.split import Split, split_images
-from hod_edge.updates.clusters import balancing_weight, fit_novelty
-from hod_edge.updates.variant import bank_rows, calibrated, encode_probes, encode_rows
 
 
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:

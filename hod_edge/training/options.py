@@ -5,9 +5,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from hod_edge.data.sources import Data
 from hod_edge.errors import HodError
-from hod_edge.images.frames import WHOLE_FRAME, Region, check_region
-from hod_edge.images.sources import Data
+from hod_edge.frames.pixels import WHOLE_FRAME, Region, check_region
 from hod_edge.model.checks import MAX_INPUT_SIZE
 from hod_edge.search.index import rows_within
 from hod_edge.statistics.conformal import images_needed

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
-from hod_edge.images.stack import ImageStack
 from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import DECOYS, decoy_classes

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hod_edge.data.holdout import hold_out, holdout_order
+from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
-from hod_edge.images.holdout import hold_out, holdout_order
-from hod_edge.images.stack import ImageStack
 from hod_edge.statistics.conformal import images_needed
 
 _CALIBRATION_SHARE, _MOST_CALIBRATION = 0.2, 2000

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hod_edge.images.stack import ImageStack
+from hod_edge.data.stack import ImageStack
 from hod_edge.training.augment import float_batches, nudge, to_float
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import ALTERATIONS, DECOYS, decoy_classes

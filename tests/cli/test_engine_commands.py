@@ -12,9 +12,9 @@ import pytest
 from click.testing import CliRunner
 
 from hod_edge import Detector, HodError
+from hod_edge.backends.engines import plans, tensorrt
 from hod_edge.cli.main import main
-from hod_edge.cuda.choice import gpu_present
-from hod_edge.engines import plans, tensorrt
+from hod_edge.cuda.availability import gpu_present
 from hod_edge.model.file import load_model, save_model
 
 pytestmark = pytest.mark.skipif(gpu_present(), reason="tests/cuda covers machines with a GPU")
@@ -41,9 +41,9 @@ def test_int8_is_added_built_and_agrees(
     model_copy, training_folder, known, unknown, cache, write_folder
 ):
     pytest.importorskip("tensorrt_rtx")
-    from hod_edge.images.sources import from_arrays
-    from hod_edge.images.stack import ImageStack
-    from hod_edge.updates.engine import changed_verdicts
+    from hod_edge.data.sources import from_arrays
+    from hod_edge.data.stack import ImageStack
+    from hod_edge.deploy.engine import changed_verdicts
 
     result = run("build-engine", model_copy, "--precision", "int8", "--data", training_folder)
     assert result.exit_code == 0, result.output

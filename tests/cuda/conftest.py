@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hod_edge.cuda.choice import gpu_present
+from hod_edge.cuda.availability import gpu_present
 
 HERE = Path(__file__).parent
 SIMULATE = os.environ.get("HOD_EDGE_SIMULATE")

@@ -15,15 +15,15 @@ import pytest
 from click.testing import CliRunner
 
 from hod_edge import Detector, HodError, HodWarning
+from hod_edge.backends.engines import plans, tensorrt
 from hod_edge.cli.main import main
-from hod_edge.engines import plans, tensorrt
-from hod_edge.images.frames import as_pixels
+from hod_edge.frames.pixels import as_pixels
 from hod_edge.model.file import load_model, save_model
 
 cu = pytest.importorskip("cuda.bindings.driver")
+from hod_edge.backends.engines.engine import Engine  # noqa: E402
 from hod_edge.cuda.driver import call, gpu  # noqa: E402
 from hod_edge.cuda.memory import Buffer  # noqa: E402
-from hod_edge.engines.engine import Engine  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::hod_edge.HodWarning")]
 
@@ -253,7 +253,7 @@ def test_build_engine_and_doctor(builds, fitted_path, unknown, write_folder, tmp
 
 
 def test_int8_on_a_real_gpu(real_gpu, builds, model_copy, training_folder, detector, known):
-    from hod_edge.updates.engine import prepare_engine
+    from hod_edge.deploy.engine import prepare_engine
 
     prepare_engine(model_copy, "int8", [training_folder])
     int8 = Detector(model_copy, device="cuda")

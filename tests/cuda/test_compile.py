@@ -5,8 +5,8 @@ import re
 import pytest
 
 from hod_edge import HodError, HodWarning, LorentzIndex
+from hod_edge.cuda.availability import gpu_present
 from hod_edge.cuda.cache import CacheEntry
-from hod_edge.cuda.choice import gpu_present
 
 pytest.importorskip("cuda.bindings")
 from hod_edge.cuda.kernel import compile_kernel
@@ -18,16 +18,16 @@ SEARCHES = [(16, 5, 0), (16, 50, 99), (64, 5, 0), (128, 50, 99), (33, 200, 99), 
 
 @pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
 def test_kernels_compile_without_spills(architecture):
-    searches = [("search/nearest.cu", Tiling.choose(*case).options) for case in SEARCHES]
-    for source, options in [("images/resize.cu", []), *searches]:
+    searches = [("native/search/nearest.cu", Tiling.choose(*case).options) for case in SEARCHES]
+    for source, options in [("native/resize/resize.cu", []), *searches]:
         cubin, log = compile_kernel(source, architecture, *options, "--ptxas-options=-v")
         assert cubin.startswith(b"\x7fELF") and "warning" not in log
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
 
 
 def test_an_unknown_gpu_is_reported():
-    with pytest.raises(HodError, match=r"cannot compile images/resize\.cu for sm_20"):
-        compile_kernel("images/resize.cu", "sm_20")
+    with pytest.raises(HodError, match=r"cannot compile native/resize/resize\.cu for sm_20"):
+        compile_kernel("native/resize/resize.cu", "sm_20")
 
 
 @pytest.mark.skipif(gpu_present(), reason="there is a GPU")

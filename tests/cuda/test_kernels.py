@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from hod_edge import HodError, LorentzIndex, geometry
-from hod_edge.images.frames import Pixels, as_pixels
-from hod_edge.model.novelty import Novelty, tangents
+from hod_edge.frames.pixels import Pixels, as_pixels
+from hod_edge.scoring.novelty import Novelty, tangents
 
 pytest.importorskip("cuda.bindings")
 from hod_edge.cuda.driver import gpu
 from hod_edge.cuda.memory import Buffer
-from hod_edge.images.resize_cuda import CudaResize, Staging
+from hod_edge.frames.resize_cuda import CudaResize, Staging
 from hod_edge.search.index_cuda import FOUND, DeviceBank, shuffled
 
 pytestmark = pytest.mark.gpu

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 from hod_edge import Detector, bank_remove, sample
+from hod_edge.data.sources import from_arrays, open_source
 from hod_edge.evaluation.compare import judge
 from hod_edge.evaluation.report.page import write_report
-from hod_edge.images.frames import as_pixels
-from hod_edge.images.sources import from_arrays, open_source
+from hod_edge.frames.pixels import as_pixels
 
 MARKUP = """<script>alert("$x^$ {{ 7*7 }}")&amp; 猫"""
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from hod_edge import Detector, HodError
+from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.bank.variant import encode_probes
 from hod_edge.model import file
 from hod_edge.model.file import load_model, save_model, write_model
-from hod_edge.runtime.encoder import CpuEncoder
-from hod_edge.updates.variant import encode_probes
 
 # Written once and never again: a tiny graph, five fitted classes and an added one.
 FORMAT_1 = Path(__file__).parents[1] / "released" / "format1.hod"

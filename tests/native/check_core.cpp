@@ -6,8 +6,8 @@
 #include <random>
 #include <vector>
 
-#include "images/resize.h"
-#include "search/index.h"
+#include "native/resize/resize.h"
+#include "native/search/index.h"
 
 namespace {
 

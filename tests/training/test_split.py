@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hod_edge import HodError
-from hod_edge.images.sources import from_arrays
-from hod_edge.images.stack import ImageStack
+from hod_edge.data.sources import from_arrays
+from hod_edge.data.stack import ImageStack
 from hod_edge.training.split import split_images
 
 

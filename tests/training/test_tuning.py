@@ -6,8 +6,8 @@ import timm
 import torch
 from sklearn.datasets import load_digits
 
-from hod_edge.images.sources import from_arrays
-from hod_edge.images.stack import ImageStack
+from hod_edge.data.sources import from_arrays
+from hod_edge.data.stack import ImageStack
 from hod_edge.training import tuning
 from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone

@@ -10,12 +10,12 @@ import numpy as np
 
 from hod_edge import geometry
 from hod_edge.atomic import replacing
+from hod_edge.data.sources import Source
+from hod_edge.detector.detector import Detector
 from hod_edge.evaluation.compare import Judged, compare
 from hod_edge.evaluation.report import plots
 from hod_edge.evaluation.report.pictures import Shown, find_references, show
-from hod_edge.images.sources import Source
 from hod_edge.model.summary import summarise
-from hod_edge.runtime.detector import Detector
 
 _WORST, _PLOTTED = 8, 400  # images of each set
 

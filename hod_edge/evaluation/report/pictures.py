@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from hod_edge.data.sources import Source
+from hod_edge.data.stack import image_hash, load_each
+from hod_edge.detector.detector import Detector
 from hod_edge.evaluation.compare import Judged
-from hod_edge.images.frames import Pixels
-from hod_edge.images.sources import Source
-from hod_edge.images.stack import image_hash, load_each
-from hod_edge.runtime.detector import Detector
+from hod_edge.frames.pixels import Pixels
 
 _SIDE = 128
 

@@ -9,14 +9,14 @@ import numpy as np
 from tqdm import tqdm
 
 from hod_edge import geometry
+from hod_edge.bank.clusters import balancing_weight, fit_novelty
 from hod_edge.evaluation.study.measure import Row, measure_knn, measure_scores, time_search
 from hod_edge.evaluation.study.networks import Networks
-from hod_edge.model.novelty import Novelty, tangents
+from hod_edge.scoring.novelty import Novelty, tangents
 from hod_edge.statistics.mahalanobis import OODMetric, compute_mahalanobis_distance
 from hod_edge.training.hyperplanes import classify, fit_classifier
 from hod_edge.training.methods import Embedded, Run
 from hod_edge.training.neighbours import FLAT
-from hod_edge.updates.clusters import balancing_weight, fit_novelty
 
 _FLOAT = 4  # bytes; "bytes" counts all that a detector stores beyond its backbone, as float32
 

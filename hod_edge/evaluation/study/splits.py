@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from hod_edge.data.sources import Sample, open_source
+from hod_edge.data.stack import map_ahead
 from hod_edge.errors import HodError
-from hod_edge.images.sources import Sample, open_source
-from hod_edge.images.stack import map_ahead
 
 _HELD_OUT = 2000
 _UNKNOWN_PER_SET = 2000

@@ -1,0 +1,1 @@
+"""TensorRT engines: precisions, building, caching and loading."""

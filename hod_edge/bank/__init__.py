@@ -1,0 +1,1 @@
+"""Building, calibrating and editing a bank. Needs no torch."""

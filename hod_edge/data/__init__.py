@@ -1,0 +1,1 @@
+"""Many pictures: sources, video, the stack on disk, and folds."""

@@ -1,0 +1,154 @@
+"""A source decoded once and kept on disk, so that memory does not grow with its pixels."""
+
+import hashlib
+import tempfile
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hod_edge.cores import usable_cores
+from hod_edge.data.sources import Data, Sample, Source, open_source
+from hod_edge.errors import HodError, HodWarning
+from hod_edge.frames.pixels import WHOLE_FRAME, Pixels, Region
+from hod_edge.frames.resize import resize
+
+_THUMBNAIL = 12
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def map_ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """`map` on every core. Unlike an executor's, it holds only a few items at a time."""
+    workers = min(usable_cores(), 8)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def load_each(
+    source: Source,
+    prepare: Callable[[Pixels], _Result],
+    unreadable: list[str],
+    progress: str | None = None,
+) -> Iterator[tuple[int, Sample, _Result]]:
+    """Each readable sample, after its position and before its prepared pixels.
+
+    Why the others could not be read is added to `unreadable`, and given in one warning at the end.
+    """
+
+    def load(sample: Sample) -> tuple[Sample, _Result | HodError]:
+        try:
+            return sample, prepare(sample.load())
+        except HodError as error:
+            return sample, error
+
+    loaded = map_ahead(load, source.samples)
+    bar = _bar(progress, source.count, loaded)
+    any_read = False
+    for position, (sample, result) in enumerate(bar):
+        if isinstance(result, HodError):
+            named = sample.name in str(result)
+            unreadable.append(str(result) if named else f"{sample.name}: {result}")
+        else:
+            any_read = True
+            yield position, sample, result
+    if not any_read:
+        raise HodError(" ".join(["No image could be read.", *unreadable[:1]]))
+    if unreadable:
+        heading = f"Unreadable images left out: {len(unreadable)}."
+        warnings.warn("\n  ".join([heading, *unreadable]), HodWarning, stacklevel=3)
+
+
+def _bar(title: str | None, total: int | None, items: Iterable[Any] | None = None) -> Any:
+    from tqdm import tqdm  # a tenth of a detector's start-up, which never needs it
+
+    return tqdm(items, title, total, leave=False, disable=not title)
+
+
+def image_hash(image: np.ndarray) -> int:
+    """Of an image as the encoder sees it. Part of the file format."""
+    return int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
+
+
+class ImageStack:
+    """The distinct images of `data`, cropped to `region` and resized as the encoder sees them.
+
+    `stack[rows]` is uint8 (len(rows), size, size, 3). `names`, `labels`, `hashes` and `thumbnails`
+    have one entry per row. Images that cannot be read are left out, named in a warning and listed
+    in `unreadable`; `repeats` counts the exact copies left out.
+    """
+
+    def __init__(
+        self, data: Data, size: int, region: Region = WHOLE_FRAME, *, progress: bool = False
+    ) -> None:
+        source = open_source(data)
+        self.size, self.in_time_order = size, source.in_time_order
+        self.unreadable: list[str] = []
+        self.repeats = 0
+        self._region, self._lock = region, threading.Lock()
+        self._places: list[tuple[int, int, tuple[int, ...], np.dtype]] = []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        entries: dict[int, tuple[str, str, np.ndarray]] = {}
+        loaded = load_each(source, self._prepare, self.unreadable, "Reading" if progress else None)
+        try:
+            for _, sample, (stored, digest, thumbnail) in loaded:
+                if digest in entries:
+                    self.repeats += 1
+                    continue
+                entries[digest] = (sample.name, sample.label, thumbnail)
+                self._places.append((self._file.tell(), stored.nbytes, stored.shape, stored.dtype))
+                self._file.write(stored.tobytes())
+            self._file.flush()
+        except OSError as error:
+            raise HodError(
+                f"Cannot keep the resized images in {tempfile.gettempdir()}: {error.strerror}. "
+                "Make room there, or point TMPDIR elsewhere."
+            ) from error
+        self.hashes = np.array(list(entries), np.uint64)
+        self.names, self.labels, self.thumbnails = map(
+            np.array, zip(*entries.values(), strict=True)
+        )
+
+    def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray]:
+        pixels = pixels.cropped(self._region)
+        image = pixels.resized(self.size)
+        # Enlarging again when read is cheaper than storing the enlargement.
+        stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
+        return stored, image_hash(image), resize(image, _THUMBNAIL)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        images = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+        for image, row in zip(images, rows, strict=True):
+            offset, length, shape, dtype = self._places[row]
+            with self._lock:
+                self._file.seek(offset)
+                stored = np.frombuffer(self._file.read(length), dtype).reshape(shape)
+            resize(stored, self.size, out=image)
+        return images
+
+    def batches(self, rows: np.ndarray, progress: str | None = None) -> Iterator[np.ndarray]:
+        """The images of `rows`, a few at a time. `progress` titles a progress bar."""
+        with _bar(progress, len(rows)) as bar:
+            for start in range(0, len(rows), 16):
+                images = self[rows[start : start + 16]]
+                yield images
+                bar.update(len(images))
+
+    def __enter__(self) -> "ImageStack":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()

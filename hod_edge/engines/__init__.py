@@ -1,1 +1,0 @@
-"""Precision variants of the encoder, and the TensorRT engines built from them."""

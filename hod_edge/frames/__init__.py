@@ -1,0 +1,1 @@
+"""One picture: its pixels, decoding, and the resize."""

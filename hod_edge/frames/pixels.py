@@ -1,0 +1,119 @@
+"""What counts as a frame, and the way from a frame to the encoder's input."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from hod_edge.errors import HodError
+from hod_edge.frames.decode import check_size, image_array, read_image
+from hod_edge.frames.device import CudaArray, DeviceArray, device_array
+from hod_edge.frames.resize import resize
+
+Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
+WHOLE_FRAME: Region = (0.0, 0.0, 1.0, 1.0)
+
+
+class Pixels(NamedTuple):
+    """A checked frame: H x W x C, uint8 or uint16, with 1, 3 or 4 channels."""
+
+    array: Any  # a NumPy array or, for the CUDA back end only, a DeviceArray
+    bgr: bool = False
+
+    def cropped(self, region: Region) -> "Pixels":
+        if region == WHOLE_FRAME:
+            return self
+        left, top, right, bottom = region
+        height, width = self.array.shape[:2]
+        return Pixels(self.array[_span(top, bottom, height), _span(left, right, width)], self.bgr)
+
+    def resized(self, size: int, out: np.ndarray | None = None) -> np.ndarray:
+        if isinstance(self.array, DeviceArray):
+            raise HodError(
+                "The frame is in GPU memory, and this runs on the CPU. Copy it to a NumPy array, "
+                'or open the detector with device="cuda".'
+            )
+        return resize(self.array, size, bgr=self.bgr, out=out)
+
+
+Frame = np.ndarray | Image.Image | str | os.PathLike[str] | CudaArray | Pixels
+
+
+def _span(start: float, stop: float, length: int) -> slice:
+    first = min(round(start * length), length - 1)
+    return slice(first, max(round(stop * length), first + 1))
+
+
+def is_region(region: Region) -> bool:
+    return len(region) == 4 and 0 <= region[0] < region[2] <= 1 and 0 <= region[1] < region[3] <= 1
+
+
+def check_region(region: Region) -> None:
+    if not is_region(region):
+        raise HodError(
+            "A region is left, top, right and bottom as shares of the frame, "
+            f"such as 0.25 0 0.75 1, not {region}."
+        )
+
+
+def as_pixels(frame: Frame, bgr: bool = False) -> Pixels:
+    """Check and, if need be, decode. `bgr` is for arrays: other frames know their order."""
+    if isinstance(frame, np.ndarray):
+        return Pixels(_checked(frame), bgr)
+    if isinstance(frame, Pixels):
+        return frame
+    if isinstance(frame, Image.Image):
+        return Pixels(_checked(image_array(frame)))
+    if isinstance(frame, str | os.PathLike):
+        return Pixels(_checked(read_image(frame)))
+    if on_gpu := device_array(frame):
+        return Pixels(_checked(on_gpu), bgr)
+    if frame is None:
+        raise HodError(
+            "The frame is None, which is what a failed camera or file read gives. "
+            "Check that the read succeeded."
+        )
+    raise HodError(
+        f"A frame is a NumPy array, a PIL image or a file path, not {type(frame).__name__}."
+    )
+
+
+def as_frames(frames: Any) -> Iterable[Frame]:
+    """Several frames as they are, and a single one as a list of one."""
+    frames = device_array(frames) or frames
+    if isinstance(frames, np.ndarray | DeviceArray):
+        # Three axes are one frame, unless no axis at either end can be the channels.
+        grey_batch = frames.ndim == 3 and frames.shape[0] not in (1, 3, 4) and frames.shape[2] >= 16
+        several = frames.ndim == 4 or grey_batch
+    else:
+        several = isinstance(frames, Iterable) and not isinstance(frames, str | bytes | Pixels)
+    return frames if several else [frames]
+
+
+def _checked(array: Any) -> Any:
+    shape = array.shape
+    if array.size == 0:
+        raise HodError(f"The frame is empty: its shape is {shape}. Check the camera read or crop.")
+    if array.dtype.kind == "f" and isinstance(array, np.ndarray) and not np.isfinite(array).all():
+        raise HodError("The frame holds non-finite values (NaN or infinity). Pass uint8 pixels.")
+    if array.dtype.kind != "u" or array.itemsize > 2:
+        raise HodError(
+            f"The frame is {array.dtype}, which has no agreed white level. "
+            "Scale it to uint8 (0 to 255) or uint16 (0 to 65535)."
+        )
+    if array.ndim == 2:
+        array = array[:, :, None]
+    elif array.ndim != 3 or shape[2] not in (1, 3, 4):
+        if array.ndim == 3 and shape[0] in (1, 3, 4):
+            raise HodError(
+                f"The frame's shape {shape} looks channels-first. Pass frame.transpose(1, 2, 0), "
+                "or, if these are several grey frames, a list of them."
+            )
+        raise HodError(
+            f"A frame is H x W, or H x W x C with 1, 3 or 4 channels, not {shape}. "
+            "For several frames, use score()."
+        )
+    check_size(shape[1], shape[0])
+    return array if array.dtype.isnative else array.astype(np.uint16)

@@ -1,1 +1,0 @@
-"""Decoding, the one resize, and the sources that images come from."""

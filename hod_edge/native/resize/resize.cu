@@ -1,0 +1,61 @@
+// The resize on the GPU: the arithmetic of taps.h, so the same bytes as on the CPU.
+#include "native/resize/taps.h"
+
+namespace hod {
+
+// Steps count bytes, and may be negative or zero.
+struct Picture {
+  const char* red;  // of the top left pixel
+  long long row_step, pixel_step, channel_step;
+  int height, width, sample_bytes;
+};
+
+// The picture is described in device memory, so that one captured launch serves every frame.
+struct Resize {
+  const Picture* picture;
+  unsigned char* out;  // (size, size, 3)
+  int size;
+};
+
+template <class Sample>
+HOD_SHARED int level_at(const char* sample) {
+  return level(*reinterpret_cast<const Sample*>(sample));
+}
+
+template <class Sample>
+HOD_SHARED int blend_row(const char* row, long long step, Taps taps) {
+  int body = 0;
+#pragma unroll 4
+  for (int x = taps.first + 1; x < taps.last; ++x) body += level_at<Sample>(row + x * step);
+  return taps.head * level_at<Sample>(row + taps.first * step) + taps.body * body +
+         taps.tail * level_at<Sample>(row + taps.last * step);
+}
+
+template <class Sample>
+HOD_SHARED long long blend(const Picture& picture, int channel, Taps down, Taps across) {
+  long long sum = 0;
+  for (int y = down.first; y <= down.last; ++y) {
+    const int ends = (y == down.first) * down.head + (y == down.last) * down.tail;
+    const long long weight = y > down.first && y < down.last ? down.body : ends;
+    const char* row = picture.red + y * picture.row_step + channel * picture.channel_step;
+    sum += weight * blend_row<Sample>(row, picture.pixel_step, across);
+  }
+  return sum;
+}
+
+}  // namespace hod
+
+// A thread per output sample, so a warp reads one short stretch of each source row.
+extern "C" __global__ void resize(hod::Resize job) {
+  using namespace hod;
+  const int sample = blockIdx.x * blockDim.x + threadIdx.x, pixel = sample / 3;
+  if (pixel >= job.size * job.size) return;
+  const Picture picture = *job.picture;
+  const Axis down = make_axis(picture.height, job.size);
+  const Axis across = make_axis(picture.width, job.size);
+  const Taps rows = taps_at(down, pixel / job.size), columns = taps_at(across, pixel % job.size);
+  const long long sum = picture.sample_bytes == 1
+                            ? blend<unsigned char>(picture, sample % 3, rows, columns)
+                            : blend<unsigned short>(picture, sample % 3, rows, columns);
+  job.out[sample] = rounded_mean(double(sum), double(down.total) * across.total);
+}

@@ -1,0 +1,166 @@
+#include "native/simd.h"
+#include "native/search/scan.h"
+#include "native/search/shortlist.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define UNROLLED _Pragma("GCC unroll 16")
+
+namespace hod {
+namespace {
+
+constexpr int kVectors = kBlockRows / kLanes;
+
+// A multiply-add takes four cycles and two start in each, so eight sums must be under way.
+constexpr int kChains = kVectors < 8 ? 8 / kVectors : 1;
+
+// Two queries share each load of a column, where there are registers enough for their sums.
+constexpr bool kScanPairs = kLanes == 16;
+
+// One bit per row of a block, block of a group or query of a tile.
+using Mask = uint64_t;
+static_assert(kBlockRows == 64 && kTileQueries <= 64);
+
+struct Search : Query {
+  Shortlist shortlist;
+};
+
+int pop_lowest(Mask& mask) {
+  const int bit = __builtin_ctzll(mask);
+  mask &= mask - 1;
+  return bit;
+}
+
+Floats part(const Column& column, int vector) {
+  return load<Floats>(column.values + vector * kLanes);
+}
+
+// |u - u'|^2 from each query to each of the 64 points held in `columns`.
+template <int kQueries>
+[[gnu::always_inline]] inline void squared_gaps(const Column* columns, int dim,
+                                                Search* const (&searches)[kQueries],
+                                                Floats (&gaps)[kQueries][kVectors]) {
+  Floats sums[kChains][kQueries][kVectors] = {};
+  const auto add = [&](int chain, int d) __attribute__((always_inline)) {
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      const Floats coordinates = part(columns[d], v);
+      UNROLLED for (int q = 0; q < kQueries; ++q)
+        sums[chain][q][v] = add_squared_gap(sums[chain][q][v], coordinates, searches[q]->point[d]);
+    }
+  };
+  int d = 0;
+  for (; d + kChains <= dim; d += kChains)
+    UNROLLED for (int chain = 0; chain < kChains; ++chain) add(chain, d + chain);
+  for (; d < dim; ++d) add(0, d);
+
+  UNROLLED for (int q = 0; q < kQueries; ++q)
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      gaps[q][v] = sums[0][q][v];
+      UNROLLED for (int chain = 1; chain < kChains; ++chain) gaps[q][v] += sums[chain][q][v];
+    }
+}
+
+// Takes kQueries of the `visitors` through one block.
+template <int kQueries>
+void scan_block(const Bank& bank, size_t block, Search* tile, Mask& visitors) {
+  Search* searches[kQueries];
+  for (Search*& search : searches) search = tile + pop_lowest(visitors);
+  const Column* columns = bank.blocks + block * (bank.dim + 1);
+  Floats gaps[kQueries][kVectors];
+  squared_gaps(columns, bank.dim, searches, gaps);
+
+  UNROLLED for (int q = 0; q < kQueries; ++q) {
+    Shortlist& shortlist = searches[q]->shortlist;
+    const Floats cutoff = broadcast(shortlist.cutoff());
+    Column keys;
+    Mask contenders = 0;
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      const Floats key = ranking_key(gaps[q][v], part(columns[bank.dim], v));
+      store(keys.values + v * kLanes, key);
+      contenders |= Mask(at_most(key, cutoff)) << v * kLanes;
+    }
+    if (contenders) shortlist.offer(contenders, keys.values, bank.rows + block * kBlockRows);
+  }
+}
+
+void scan_block_for_all(const Bank& bank, size_t block, Search* tile, Mask visitors) {
+  if constexpr (kScanPairs)
+    while (visitors & (visitors - 1)) scan_block<2>(bank, block, tile, visitors);
+  while (visitors) scan_block<1>(bank, block, tile, visitors);
+}
+
+// Fills search.centre_gaps, and returns the block with the nearest centre.
+size_t measure_centres(const Bank& bank, Search& search) {
+  float least = __builtin_inff();
+  size_t nearest = 0;
+  for (size_t group = 0; group < bank.group_count; ++group) {
+    Floats gaps[1][kVectors];
+    squared_gaps(bank.groups + group * (bank.dim + 2), bank.dim, {&search}, gaps);
+    float* stored = search.centre_gaps[group].values;
+    Mask closer = 0;
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      store(stored + v * kLanes, gaps[0][v]);
+      closer |= Mask(at_most(gaps[0][v], broadcast(least))) << v * kLanes;
+    }
+    while (closer) {
+      const int slot = pop_lowest(closer);
+      nearest = stored[slot] < least ? group * kBlockRows + slot : nearest;
+      least = stored[slot] < least ? stored[slot] : least;
+    }
+  }
+  return nearest;
+}
+
+// Scans the blocks around the query first: the sooner its cutoff is small, the more is skipped.
+void scan_home(const Bank& bank, Search& search, size_t k) {
+  const size_t home = measure_centres(bank, search);
+  // Blocks are the leaves of a tree, in order, so flipping low bits visits close relatives.
+  for (size_t flip = 0; flip <= 2 * k / kBlockRows; ++flip) {
+    const size_t block = home ^ flip;
+    if (block >= bank.block_count) continue;
+    scan_block_for_all(bank, block, &search, 1);
+    search.centre_gaps[block / kBlockRows].values[block % kBlockRows] = __builtin_nanf("");
+  }
+  search.shortlist.trim();
+}
+
+// The unscanned blocks of a group that may hold a neighbour. No key in a block is below
+// (gap to its centre - radius)^2 * least weight; that is rearranged to need one square root.
+Mask blocks_in_reach(const Bank& bank, size_t group, const Search& search) {
+  const Column* bounds = bank.groups + group * (bank.dim + 2) + bank.dim;
+  const float root_of_cutoff = __builtin_sqrtf(search.shortlist.cutoff());
+  Mask blocks = 0;
+  UNROLLED for (int v = 0; v < kVectors; ++v) {
+    const Floats reach = part(bounds[0], v) + root_of_cutoff * part(bounds[1], v);
+    blocks |= Mask(at_most(part(search.centre_gaps[group], v), reach * reach)) << v * kLanes;
+  }
+  return blocks;
+}
+
+}  // namespace
+
+template <>
+void scan<Isa::HOD_ISA>(const Bank& bank, const Query* queries, int count, size_t k) {
+  Search tile[kTileQueries];
+  for (int q = 0; q < count; ++q) {
+    tile[q] = {queries[q], Shortlist(queries[q].nearest, k)};
+    scan_home(bank, tile[q], k);
+  }
+
+  Mask visitors[kBlockRows] = {};
+  for (size_t group = 0; group < bank.group_count; ++group) {
+    Mask wanted = 0;
+    for (int q = 0; q < count; ++q) {
+      Mask blocks = blocks_in_reach(bank, group, tile[q]);
+      wanted |= blocks;
+      while (blocks) visitors[pop_lowest(blocks)] |= Mask(1) << q;
+    }
+    while (wanted) {
+      const int slot = pop_lowest(wanted);
+      scan_block_for_all(bank, group * kBlockRows + slot, tile, visitors[slot]);
+      visitors[slot] = 0;
+    }
+  }
+  for (int q = 0; q < count; ++q) tile[q].shortlist.trim();
+}
+
+}  // namespace hod

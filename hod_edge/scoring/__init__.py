@@ -1,0 +1,1 @@
+"""From the encoder's outputs to a score and neighbours."""

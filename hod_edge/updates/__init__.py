@@ -1,1 +1,0 @@
-"""Filling, changing and calibrating a model's bank, without torch."""

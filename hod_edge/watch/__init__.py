@@ -1,0 +1,1 @@
+"""A detector on a video stream: alarms, events and recording."""

@@ -1,0 +1,169 @@
+"""The graphs that TensorRT is given, and real engines built from them by TensorRT-RTX."""
+
+import inspect
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hod_edge import HodError
+from hod_edge.backends.engines import plans, tensorrt
+from hod_edge.backends.engines.probing import check_probes
+from hod_edge.deploy.engine import frame_by_frame
+from hod_edge.model.file import load_model
+from hod_edge.model.probes import probe_images
+
+onnx = pytest.importorskip("onnx")
+from hod_edge.backends.engines.fp16 import to_half  # noqa: E402
+from hod_edge.backends.engines.graph import Graph  # noqa: E402
+from hod_edge.backends.engines.int8 import Quantiser  # noqa: E402
+
+# All are in the operator table of onnx-tensorrt 10.1, for opsets 9 to 20, so 10.3 has them too.
+TENSORRT_10_3 = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Tanh", "Max", "Min", "Neg", "Abs"),
+    *("Conv", "Gemm", "MatMul", "Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish"),
+    *("ReduceL2", "ReduceMax", "ReduceMean", "ReduceSum"),
+    *("AveragePool", "GlobalAveragePool", "MaxPool"),
+    *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape", "Slice"),
+    *("Squeeze", "Transpose", "Unsqueeze", "QuantizeLinear", "DequantizeLinear"),
+}
+
+
+@pytest.fixture(scope="module")
+def model(fitted_path):
+    """With every layer that can be in INT8, however much that costs."""
+    model = load_model(fitted_path)
+    fp32 = model.variants["fp32"]
+    quantiser = Quantiser(fp32.graph, probe_images(model.settings.input_size))
+    int8 = replace(fp32, graph=quantiser.quantised(quantiser.layers))
+    return replace(model, variants={"fp32": fp32, "int8": int8})
+
+
+@pytest.fixture(scope="module")
+def graphs(model):
+    return {precision: plans.engine_graph(model, precision) for precision in plans.PRECISIONS}
+
+
+@pytest.fixture
+def trt(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(tmp_path))
+    library = pytest.importorskip("tensorrt_rtx")
+    monkeypatch.setattr(tensorrt, "library", lambda: library)
+    return library
+
+
+@pytest.mark.parametrize("precision", plans.PRECISIONS)
+def test_only_what_tensorrt_10_3_reads(graphs, precision):
+    onnx.checker.check_model(graphs[precision], full_check=True)
+    assert 9 <= onnx.load_from_string(graphs[precision]).opset_import[0].version <= 20
+    graph = Graph.parse(graphs[precision])
+    assert {node.op_type for node in graph.nodes} <= TENSORRT_10_3
+    assert {node.op_type for node in graph.nodes if "images" in node.input} == {"Cast"}
+    for node in graph.nodes:
+        if node.op_type.endswith("uantizeLinear"):
+            step, zero = (graph.constants[name] for name in node.input[1:])
+            assert (step > 0).all() and zero.dtype == np.int8 and not zero.any()
+        elif node.op_type.startswith("Reduce") or node.op_type == "Slice":
+            assert all(name in graph.constants for name in node.input[1:])
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_the_backbone_is_half_and_all_after_the_pooling_float32(graphs, precision):
+    graph = Graph.parse(graphs[precision])
+    layers = [node for node in graph.nodes if node.op_type == "Conv"]
+    assert len(layers) > 40 and not any(graph.is_float(node.output[0]) for node in layers)
+    vectors = [node.output[0] for node in graph.nodes if len(graph.shape(node.output[0])) == 2]
+    assert {"head", "features"} <= set(vectors) and all(map(graph.is_float, vectors))
+
+
+def test_the_pooling_is_found_by_what_follows_it():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        encoder (uint8[n, 1, 4, 4] images) => (float[n, 1, 1, 1] head)
+        <float[1, 1, 1, 1] w = {0.5}, float huge = {1e6}> {
+            pixels = Cast <to = 1> (images)
+            scaled = Mul(pixels, w)
+            first = Conv(scaled, w)
+            squeezed = GlobalAveragePool(first)
+            gate = Conv(squeezed, w)
+            excited = Mul(first, gate)
+            square = Mul(excited, excited)
+            lifted = Add(square, huge)
+            last = Conv(lifted, w)
+            active = Relu(last)
+            pooled = GlobalAveragePool(active)
+            head = Conv(pooled, w)
+        }""")
+    graph = Graph.parse(to_half(model.SerializeToString()))
+    made = [node.output[0] for node in graph.nodes if node.op_type != "Cast"]
+    half = [name.removesuffix("/half") for name in made if not graph.is_float(name)]
+    assert half == ["first", "squeezed", "gate", "excited", "last", "active"]
+
+
+def test_probes_pass_fp16_and_catch_faults(model, graphs):
+    encode = frame_by_frame(graphs["fp16"])
+    assert check_probes(encode, model, "fp16") < 1
+    faults = {
+        "red for blue": lambda images: encode(images[..., ::-1].copy()),
+        "stale output": lambda images: encode(images[:1].repeat(len(images), 0)),
+        "no features": lambda images: (encode(images)[0], 0 * encode(images)[1]),
+        "coarse rounding": lambda images: encode(images & 0xF0),
+        "overflow": lambda images: tuple(x * np.float32("inf") for x in encode(images)),
+    }
+    for name, faulty in faults.items():
+        with pytest.raises(HodError, match="FP16 engine"):
+            check_probes(faulty, model, "fp16")
+            pytest.fail(f"{name} passed")
+
+
+def test_real_engines_are_built_and_cached(trt, model):
+    sizes = {}
+    for precision in plans.PRECISIONS:
+        built = plans.Plan(model, precision).build()
+        assert plans.Plan(model, precision).file.read() == built
+        sizes[precision] = len(built)
+    assert 1e6 < sizes["int8"] < sizes["fp32"] and 1e6 < sizes["fp16"] < sizes["fp32"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_mainline_tensorrt_keeps_its_timings(trt, graphs, monkeypatch, tmp_path):
+    monkeypatch.setattr(trt, "__name__", "tensorrt")
+    monkeypatch.setattr(tensorrt, "target", lambda: "a GPU")
+    for _ in range(2):
+        assert tensorrt.build_plan(graphs["fp32"])
+        assert len(list(tmp_path.glob("*.timings"))) == 1
+
+
+def test_another_tensorrt_has_other_engines(trt, model, monkeypatch):
+    plans.Plan(model, "fp16").file.write(b"plan")
+    monkeypatch.setattr(trt, "__version__", "99.0")
+    assert plans.Plan(model, "fp16").file.read() is None
+
+
+def test_a_graph_that_tensorrt_refuses_is_explained(trt):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        encoder (float[1, 2, 2] images) => (float[1] head) { head = Det(images) }""")
+    with pytest.raises(HodError, match=r"(?s)cannot read this backbone.*Det"):
+        tensorrt.build_plan(model.SerializeToString())
+
+
+def test_the_stand_ins_are_faithful(trt, graphs, monkeypatch):
+    """Its calls have TensorRT's real signatures, and torch computes what onnxruntime does."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import stand_in
+
+    for kind in (stand_in.Runtime, stand_in.ICudaEngine, stand_in.IExecutionContext):
+        for name in (name for name in vars(kind) if not name.startswith("_")):
+            ours, real = getattr(kind, name), getattr(getattr(trt, kind.__name__), name)
+            if callable(ours):
+                assert all(f"{p}: " in real.__doc__ for p in inspect.signature(ours).parameters)
+
+    torch = pytest.importorskip("torch")
+    from torch_encoder import OnnxModule
+
+    image = probe_images(Graph.parse(graphs["fp32"]).shape("images")[1])[3:4]
+    outputs = OnnxModule(graphs["fp32"], "cpu")(torch.from_numpy(image))
+    for ours, expected in zip(outputs.values(), frame_by_frame(graphs["fp32"])(image), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-3)
