@@ -82,7 +82,7 @@ def ways(graph: bytes, threads: int, images: np.ndarray) -> dict[str, Encode]:
 def main(data: str, path: Path | None, threads: int) -> None:
     model = load_model(model_path(path))
     settings, variant = model.settings, model.variants["fp32"]
-    with ImageStack(data, settings.input_size, settings.region) as stack:
+    with ImageStack(data, model.preprocessing) as stack:
         images = stack[np.random.default_rng(0).permutation(len(stack))[:_IMAGES]]
     encoders, fresh = ways(variant.graph, threads, images[::2]), images[1::2]
 

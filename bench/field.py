@@ -40,7 +40,7 @@ def teach(camera: Path, name: str, scratch: Path) -> Row:
     before = load_model(fitted)
     encode, tests = CpuEncoder(before.variants["fp32"].graph), {}
     for folder in sorted(camera.glob("*/test")):
-        with ImageStack(folder, before.settings.input_size) as stack:
+        with ImageStack(folder, before.preprocessing) as stack:
             tests[folder.parent.name] = encode_rows(encode, stack, np.arange(len(stack)))
 
     results = []

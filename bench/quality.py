@@ -22,6 +22,7 @@ from hod_edge.backends.encoder import CpuEncoder
 from hod_edge.bank.variant import bank_rows, encode_rows, scores_against
 from hod_edge.cli.output import plain_messages
 from hod_edge.data.stack import ImageStack
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.model.model import Encodings, Model
 from hod_edge.statistics.metrics import auroc, miss_rate
 from hod_edge.training.options import EFFORTS, FitOptions
@@ -87,7 +88,7 @@ def ours(
 def theirs(problem: Problem, tests: list[ImageStack], options: FitOptions) -> Iterator[Row]:
     """The peers set no threshold, so they keep every training image."""
     network = LastStage(options.backbone, options.input_size)
-    with ImageStack(problem.train, options.input_size) as train:
+    with ImageStack(problem.train, Preprocessing(options.input_size)) as train:
         fitted = detectors(network.of(train), train.labels)
     features = [network.of(test) for test in tests]
     weights = sum(parameter.nbytes for parameter in network.parameters())
@@ -134,7 +135,10 @@ def main(
         for problem in SUITES[suite](data):
             with ExitStack() as opened:
                 sources = (problem.known, *problem.unknown.values())
-                tests = [opened.enter_context(ImageStack(s, options.input_size)) for s in sources]
+                tests = [
+                    opened.enter_context(ImageStack(s, Preprocessing(options.input_size)))
+                    for s in sources
+                ]
                 for seed in range(seeds):
                     rows += ours(problem, tests, asked | {"seed": seed}, ablate)
                 if peers:

@@ -15,7 +15,8 @@ from hod_edge.bank.shaped import FEW, jittered
 from hod_edge.bank.threshold import settled
 from hod_edge.bank.variant import encode_rows, scores_against
 from hod_edge.data.holdout import hold_out, holdout_order
-from hod_edge.data.sources import ONE_CLASS, Data, Source, open_source
+from hod_edge.data.labels import ONE_CLASS
+from hod_edge.data.sources import Data, Source, open_source
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.pixels import Pixels
@@ -151,7 +152,7 @@ def _apply(path: ModelPath, change: Callable[[Model], Update]) -> Update:
 
 
 def _stack(model: Model, source: Source, progress: bool) -> ImageStack:
-    return ImageStack(source, model.settings.input_size, model.settings.region, progress=progress)
+    return ImageStack(source, model.preprocessing, progress=progress)
 
 
 @contextmanager

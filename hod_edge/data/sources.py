@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hod_edge import sample
+from hod_edge.data.labels import ONE_CLASS
 from hod_edge.data.lists import LIST_SUFFIXES, read_list
 from hod_edge.data.npz import Npz
 from hod_edge.data.video import VIDEO_SUFFIXES, Recording
@@ -19,7 +20,6 @@ from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.decode import SUFFIXES
 from hod_edge.frames.pixels import Frame, Pixels, as_pixels
 
-ONE_CLASS = "normal"  # the label of images that come without one
 _FORMS = "a folder of images, a video, an .npz file, an image list (.txt), cifar10 or cifar100"
 _TRAINING = {"train", "training"}
 _HELD_OUT = {"test", "testing", "val", "valid", "validation"}

@@ -14,7 +14,8 @@ import numpy as np
 from hod_edge.cores import usable_cores
 from hod_edge.data.sources import Data, Sample, Source, open_source
 from hod_edge.errors import HodError, HodWarning
-from hod_edge.frames.pixels import WHOLE_FRAME, Pixels, Region
+from hod_edge.frames.pixels import Pixels
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import resize
 
 _THUMBNAIL = 12
@@ -81,21 +82,19 @@ def image_hash(image: np.ndarray) -> int:
 
 
 class ImageStack:
-    """The distinct images of `data`, cropped to `region` and resized as the encoder sees them.
+    """The distinct images of `data`, preprocessed as the encoder sees them.
 
     `stack[rows]` is uint8 (len(rows), size, size, 3). `names`, `labels`, `hashes` and `thumbnails`
     have one entry per row. Images that cannot be read are left out, named in a warning and listed
     in `unreadable`; `repeats` counts the exact copies left out.
     """
 
-    def __init__(
-        self, data: Data, size: int, region: Region = WHOLE_FRAME, *, progress: bool = False
-    ) -> None:
+    def __init__(self, data: Data, preprocessing: Preprocessing, *, progress: bool = False) -> None:
         source = open_source(data)
-        self.size, self.in_time_order = size, source.in_time_order
+        self.size, self.in_time_order = preprocessing.size, source.in_time_order
         self.unreadable: list[str] = []
         self.repeats = 0
-        self._region, self._lock = region, threading.Lock()
+        self._preprocessing, self._lock = preprocessing, threading.Lock()
         self._places: list[tuple[int, int, tuple[int, ...], np.dtype]] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         entries: dict[int, tuple[str, str, np.ndarray]] = {}
@@ -120,7 +119,7 @@ class ImageStack:
         )
 
     def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray]:
-        pixels = pixels.cropped(self._region)
+        pixels = self._preprocessing.view(pixels)
         image = pixels.resized(self.size)
         # Enlarging again when read is cheaper than storing the enlargement.
         stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image

@@ -75,7 +75,7 @@ def prepare_engine(
 def _read(data: Sequence[Data], model: Model, progress: bool) -> ImageStack:
     sources = list(map(open_source, data))
     joined = Source(chain.from_iterable(source.samples for source in sources), None)
-    return ImageStack(joined, model.settings.input_size, model.settings.region, progress=progress)
+    return ImageStack(joined, model.preprocessing, progress=progress)
 
 
 def _build_and_check(model: Model, precision: str, stack: ImageStack | None) -> dict[str, str]:

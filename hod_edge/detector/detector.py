@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from hod_edge.backends.backend import Backend, open_backend
+from hod_edge.data.labels import UNKNOWN
 from hod_edge.data.stack import map_ahead
-from hod_edge.detector.channel_check import ChannelCheck
 from hod_edge.detector.gate import Gate
-from hod_edge.detector.verdict import UNKNOWN, Neighbour, Verdict, majority_label
+from hod_edge.detector.hints import InputHints
+from hod_edge.detector.verdict import Neighbour, Verdict, majority_label
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Frame, Pixels, as_frames, as_pixels
@@ -53,7 +54,7 @@ class Detector:
         self._hardware, self._gate = (device, threads), Gate()
         self._use(self.model, open_backend(self.model, device, threads))
         self._bgr = channels == "bgr"
-        self._channel_check = ChannelCheck()
+        self._hints = InputHints(self.model.preprocessing)
 
     def _use(self, model: Model, backend: Backend) -> None:
         self.model, self.device, self.precision = model, backend.device, backend.precision
@@ -61,6 +62,7 @@ class Detector:
         self._variant = model.variants[backend.variant]
         self._calibration = model.calibration(backend.variant)
         self.threshold = self._calibration.threshold
+        self.false_alarm_range = self._calibration.false_alarm_range()
 
     def reload(self) -> bool:
         """Take up the model file if it has changed, and say whether it had.
@@ -101,6 +103,7 @@ class Detector:
             p_value=float(calibration.p_values(distances[-1])),
             label=UNKNOWN if is_ood else majority_label(neighbours),
             neighbours=neighbours,
+            threshold=threshold,
         )
 
     def score(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
@@ -134,7 +137,7 @@ class Detector:
         self.close()
 
     def _pixels(self, frame: Frame) -> Pixels:
-        return as_pixels(frame, self._bgr).cropped(self.model.settings.region)
+        return self.model.preprocessing.view(as_pixels(frame, self._bgr))
 
     def _batches(self, frames: Iterable[Frame] | Frame) -> Iterator[list[Frame]]:
         several = as_frames(frames)
@@ -147,13 +150,12 @@ class Detector:
             yield batch
 
     def _search(self, frames: Sequence[Frame]) -> tuple[np.ndarray, np.ndarray]:
-        batch = list(map(self._pixels, frames))
-        distances, rows = self.backend.search(batch)
-        for place, frame in enumerate(frames):
-            if isinstance(frame, np.ndarray) or isinstance(batch[place].array, DeviceArray):
-                flagged = distances[place, -1] > self.threshold
-                self._channel_check.observe(batch[place], flagged, self._flags)
+        batch = [as_pixels(frame, self._bgr) for frame in frames]
+        distances, rows = self.backend.search(list(map(self._pixels, batch)))
+        for frame, pixels, score in zip(frames, batch, distances[:, -1], strict=True):
+            is_array = isinstance(frame, np.ndarray) or isinstance(pixels.array, DeviceArray)
+            self._hints.observe(pixels, is_array, score > self.threshold, self._flags)
         return distances, rows
 
     def _flags(self, pixels: Pixels) -> bool:
-        return bool(self.backend.search([pixels])[0][0, -1] > self.threshold)
+        return bool(self.backend.search([self._pixels(pixels)])[0][0, -1] > self.threshold)

@@ -3,8 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass
 
-UNKNOWN = "unknown"
-
 
 @dataclass(frozen=True)
 class Neighbour:
@@ -28,6 +26,7 @@ class Verdict:
     p_value: float
     label: str
     neighbours: tuple[Neighbour, ...]
+    threshold: float
 
 
 def majority_label(neighbours: tuple[Neighbour, ...]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from hod_edge.frames.pixels import Region
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.scoring.novelty import Novelty, tangents
 from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.conformal import Calibration
@@ -76,6 +77,10 @@ class Model:
     settings: Settings
     variants: dict[str, Variant]  # always "fp32", from which FP16 is derived; perhaps "int8"
     trained_on: np.ndarray  # uint64 hashes of the images that calibration must never use
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.settings.input_size, self.settings.region)
 
     @property
     def classes(self) -> list[str]:

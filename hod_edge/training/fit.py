@@ -11,6 +11,7 @@ from hod_edge.bank.clusters import balancing_weight, fit_novelty
 from hod_edge.bank.variant import bank_rows, calibrated, encode_probes, encode_rows
 from hod_edge.data.sources import Source
 from hod_edge.data.stack import ImageStack
+from hod_edge.data.survey import survey
 from hod_edge.errors import HodError
 from hod_edge.model.model import Model, Settings
 from hod_edge.search.selection import select_rows
@@ -29,10 +30,11 @@ from hod_edge.training.split import Split, split_images
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
     size = int(options.input_size)
     with seeded(options.seed), ExitStack() as opened:
-        stack = opened.enter_context(ImageStack(source, size, options.region, progress=progress))
+        preprocessing = survey(source, size, options.region)
+        stack = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
         unknown = None
         if options.unknown is not None:
-            unknown = opened.enter_context(ImageStack(options.unknown, size, options.region))
+            unknown = opened.enter_context(ImageStack(options.unknown, preprocessing))
             if (both := np.isin(unknown.hashes, stack.hashes)).any():
                 raise HodError(
                     f"{unknown.names[both][0]} is among both the known and the unknown images. "

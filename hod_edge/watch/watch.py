@@ -93,8 +93,7 @@ class Watch:
         yield Moment(shot.frame, None, None, self._closing_events(shot))
 
     def _expect(self) -> None:
-        detector = self._detector
-        self._expected = detector.model.calibration(detector.backend.variant).false_alarm_range()
+        self._expected = self._detector.false_alarm_range
 
     def _reload(self) -> None:
         try:

@@ -56,7 +56,7 @@ def test_int8_is_added_built_and_agrees(
     assert Detector(model_copy).precision == "fp32"
 
     images = np.concatenate([known[0][:150], unknown[0][:150]])
-    with ImageStack(from_arrays(images, [""] * 300), model.settings.input_size) as stack:
+    with ImageStack(from_arrays(images, [""] * 300), model.preprocessing) as stack:
         changed, count = changed_verdicts(model, "int8", stack)
     assert count == 300 and changed <= 6
 

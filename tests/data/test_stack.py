@@ -7,19 +7,20 @@ from hod_edge import HodError, HodWarning
 from hod_edge.data.sources import from_arrays
 from hod_edge.data.stack import ImageStack
 from hod_edge.frames.pixels import as_pixels
+from hod_edge.frames.preprocessing import Preprocessing
 
 
 @pytest.mark.parametrize("size", [16, 64])
 def test_holds_what_the_detector_would_see(known, size):
     images, region = known[0][:20], (0.25, 0.0, 1.0, 0.5)
-    with ImageStack(from_arrays(images, known[1][:20]), size, region) as stack:
+    with ImageStack(from_arrays(images, known[1][:20]), Preprocessing(size, region)) as stack:
         expected = [as_pixels(image).cropped(region).resized(size) for image in images]
         assert np.array_equal(np.concatenate(list(stack.batches(np.arange(20)))), expected)
         assert list(stack.labels) == list(known[1][:20])
 
 
 def test_copies_are_counted(known):
-    with ImageStack(from_arrays(known[0][[0, 1, 0]], "aaa"), 32) as stack:
+    with ImageStack(from_arrays(known[0][[0, 1, 0]], "aaa"), Preprocessing(32)) as stack:
         assert (len(stack), stack.repeats) == (2, 1)
 
 
@@ -29,7 +30,7 @@ def test_unreadable_images_are_named_and_counted(tmp_path, known, write_folder):
     (tmp_path / "empty.jpg").touch()
     (tmp_path / "phone.HEIC").write_bytes(b"ftypheic")
     with pytest.warns(HodWarning, match=r"(?s)left out: 3.*0\.png.*empty\.jpg.*phone\.HEIC"):
-        stack = ImageStack(tmp_path, 32)
+        stack = ImageStack(tmp_path, Preprocessing(32))
     with stack:
         assert list(stack.names) == ["1.png", "2.png"]
 
@@ -37,7 +38,7 @@ def test_unreadable_images_are_named_and_counted(tmp_path, known, write_folder):
 def test_nothing_readable(tmp_path):
     (tmp_path / "a.png").touch()
     with pytest.raises(HodError, match=r"No image could be read.*a\.png"):
-        ImageStack(tmp_path, 32)
+        ImageStack(tmp_path, Preprocessing(32))
 
 
 @pytest.mark.parametrize("form", ["folder", "npz"])
@@ -50,7 +51,7 @@ def test_memory_does_not_grow_with_the_pixels(tmp_path, training, write_folder, 
         else:
             np.savez(data, images=images)
         tracemalloc.start()
-        with ImageStack(data, 128) as stack:
+        with ImageStack(data, Preprocessing(128)) as stack:
             assert sum(map(len, stack.batches(np.arange(count)))) == count
         result = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

@@ -8,11 +8,12 @@ import pytest
 from hod_edge import HodError
 from hod_edge.data.sources import from_arrays
 from hod_edge.data.stack import ImageStack
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.training.split import split_images
 
 
 def parts(source, rate=0.05, seed=0):
-    with ImageStack(source, 32) as stack:
+    with ImageStack(source, Preprocessing(32)) as stack:
         split = split_images(stack, rate, seed)
         rows = [split.training, split.validation, split.calibration]
         assert sorted(np.concatenate(rows)) == list(range(len(stack)))

@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 
 from hod_edge.data.sources import from_arrays
 from hod_edge.data.stack import ImageStack
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.training import tuning
 from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone
@@ -21,7 +22,9 @@ SIZE, TRAINING, FRESH = 96, np.arange(400), np.arange(1400, 1790)
 def digits():
     """Look-alikes that ImageNet does not prepare a backbone for."""
     found = load_digits()
-    with ImageStack(from_arrays((15 * found.images).astype(np.uint8), found.target), SIZE) as stack:
+    with ImageStack(
+        from_arrays((15 * found.images).astype(np.uint8), found.target), Preprocessing(SIZE)
+    ) as stack:
         yield stack
 
 

@@ -39,7 +39,7 @@ def find_references(
     detector: Detector, sources: Sequence[Source], names: Iterable[str]
 ) -> dict[tuple[str, str], bytes]:
     """Thumbnails by label and name. An image counts only if it is the very one in the bank."""
-    settings, bank = detector.model.settings, detector.model.variants[detector.backend.variant].bank
+    bank = detector.model.variants[detector.backend.variant].bank
     labels = dict(zip(bank.hashes.tolist(), bank.labels.tolist(), strict=True))
     # By the last part alone, in case the folder was given from another level.
     wanted = {name.rpartition("/")[2] for name in names}
@@ -48,7 +48,7 @@ def find_references(
     for source in sources:
         samples = [sample for sample in source.samples if sample.name.rpartition("/")[2] in wanted]
         for _, _, pixels in load_each(Source(samples, None), lambda p: p, []) if samples else ():
-            digest = image_hash(pixels.cropped(settings.region).resized(settings.input_size))
+            digest = image_hash(detector.model.preprocessing(pixels))
             if digest in labels:
                 found[labels[digest], own_names[digest]] = _thumbnail(detector, pixels)
     return found
@@ -56,6 +56,6 @@ def find_references(
 
 def _thumbnail(detector: Detector, pixels: Pixels) -> bytes:
     content = io.BytesIO()
-    image = pixels.cropped(detector.model.settings.region).resized(_SIDE)
+    image = detector.model.preprocessing.view(pixels).resized(_SIDE)
     Image.fromarray(image).save(content, "JPEG", quality=85)
     return content.getvalue()
