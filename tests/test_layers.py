@@ -12,6 +12,7 @@ LAYERS = [
     "sample",
     "atomic",
     "cores",
+    "progress",
     "geometry",
     "statistics",
     "cuda",

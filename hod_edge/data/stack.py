@@ -7,7 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.pixels import Pixels
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import resize
+from hod_edge.progress import progress_bar
 
 _THUMBNAIL = 12
 _Item = TypeVar("_Item")
@@ -54,7 +55,7 @@ def load_each(
             return sample, error
 
     loaded = map_ahead(load, source.samples)
-    bar = _bar(progress, source.count, loaded)
+    bar = progress_bar(loaded, progress, source.count)
     any_read = False
     for position, (sample, result) in enumerate(bar):
         if isinstance(result, HodError):
@@ -68,12 +69,6 @@ def load_each(
     if unreadable:
         heading = f"Unreadable images left out: {len(unreadable)}."
         warnings.warn("\n  ".join([heading, *unreadable]), HodWarning, stacklevel=3)
-
-
-def _bar(title: str | None, total: int | None, items: Iterable[Any] | None = None) -> Any:
-    from tqdm import tqdm  # a tenth of a detector's start-up, which never needs it
-
-    return tqdm(items, title, total, leave=False, disable=not title)
 
 
 def image_hash(image: np.ndarray) -> int:
@@ -140,7 +135,7 @@ class ImageStack:
 
     def batches(self, rows: np.ndarray, progress: str | None = None) -> Iterator[np.ndarray]:
         """The images of `rows`, a few at a time. `progress` titles a progress bar."""
-        with _bar(progress, len(rows)) as bar:
+        with progress_bar(None, progress, len(rows)) as bar:
             for start in range(0, len(rows), 16):
                 images = self[rows[start : start + 16]]
                 yield images
