@@ -14,14 +14,14 @@ from typing import Any
 import click
 from harness import hardware
 from platformdirs import user_cache_path
+from study.figures import Results, plot_disk, plot_fpr95
+from study.lines import measure_lines
+from study.methods import METHODS
+from study.networks import Networks
+from study.plans import PRESETS, Plan
+from study.splits import Sources, cifar_sources, load_splits
 
 from hod_edge.cli.output import plain_messages
-from hod_edge.evaluation.study.figures import Results, plot_disk, plot_fpr95
-from hod_edge.evaluation.study.lines import measure_lines
-from hod_edge.evaluation.study.networks import Networks
-from hod_edge.evaluation.study.plans import PRESETS, Plan
-from hod_edge.evaluation.study.splits import Sources, cifar_sources, load_splits
-from hod_edge.training.methods import METHODS
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 COUNT = click.IntRange(min=1)

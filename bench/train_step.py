@@ -7,11 +7,10 @@ import click
 import numpy as np
 import torch
 from harness import hardware, print_table
+from study.methods import METHODS, Run, train_resnet
 
-from hod_edge.training.augment import DICE, augment, to_float
+from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
 from hod_edge.training.distributed import local_device
-from hod_edge.training.methods import METHODS, Run
-from hod_edge.training.scratch import train_resnet
 
 CLASSES = 10
 WIDTH = 512  # of ResNet-18's features
@@ -39,7 +38,7 @@ def main(method: str, steps: int) -> None:
     objective = run.objective(torch.nn.Identity(), WIDTH, CLASSES).to(device)
 
     def views() -> None:
-        augment(to_float(pixels), torch.rand(len(pixels), DICE, device=device))
+        augment(to_float(pixels), torch.rand(len(pixels), DRAWS_PER_VIEW, device=device))
 
     def loss() -> None:
         objective(features, targets, run.steps - 1).backward()

@@ -1,11 +1,15 @@
-"""Imports point one way, and torch stays in training."""
+"""Imports point one way, torch stays in training, and the study stays in bench/."""
 
 import ast
+import subprocess
+import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parents[1] / "hod_edge"
+ROOT = Path(__file__).parents[1]
+PACKAGE, BENCH = ROOT / "hod_edge", ROOT / "bench"
 LAYERS = [
     "errors",
     "_native",
@@ -31,21 +35,74 @@ LAYERS = [
     "cli",
 ]
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
+BENCH_NAMES = {"bench", "study", *(path.stem for path in BENCH.glob("*.py"))}
 
 
 def imported(path):
+    """Every import, wherever it stands, as the parts of its dotted name."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def import_cycle(folder):
+    """The names of some modules under `folder` that import each other in a ring, or None."""
+    files = [*folder.rglob("*.py"), *folder.rglob("*.pyi")]
+    paths = {path.relative_to(folder.parent).with_suffix("").parts: path for path in files}
+    paths = {name[:-1] if name[-1] == "__init__" else name: path for name, path in paths.items()}
+
+    def module_of(parts):
+        prefixes = (tuple(parts[:length]) for length in range(len(parts), 0, -1))
+        return next((prefix for prefix in prefixes if prefix in paths), None)
+
+    graph = {name: set(map(module_of, imported(path))) - {None} for name, path in paths.items()}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return {".".join(name) for name in error.args[1]}
+    return None
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports(path):
     layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
     for top, *below in imported(path):
+        assert top not in BENCH_NAMES
         if top == "hod_edge":
             assert LAYERS.index(below[0]) <= LAYERS.index(layer)
         if top in ("torch", "torchvision", "timm"):
             assert layer == "training" or path == PACKAGE / "data" / "benchmarks.py"
+
+
+@pytest.mark.parametrize("folder", [PACKAGE, BENCH / "study"], ids=lambda folder: folder.name)
+def test_no_modules_import_each_other(folder):
+    assert import_cycle(folder) is None
+
+
+def test_a_cycle_through_a_function_is_found(tmp_path):
+    (folder := tmp_path / "ring").mkdir()
+    (folder / "a.py").write_text("from ring import b")
+    (folder / "b.py").write_text("import ring.c")
+    (folder / "c.py").write_text("def late():\n    from ring.a import b")
+    assert import_cycle(folder) == {"ring.a", "ring.b", "ring.c"}
+
+
+FIT_AND_LIST = """
+import sys, hod_edge, hod_edge.sample
+hod_edge.fit(hod_edge.sample.TEST, output=sys.argv[1], effort="fast", input_size=64, progress=False)
+for name, module in list(sys.modules.items()):
+    if name.startswith(("hod_edge", "study", "bench")):
+        print(name, *vars(module))
+"""
+
+
+@pytest.mark.trains
+def test_a_fit_imports_no_study_code(tmp_path):
+    command = [sys.executable, "-c", FIT_AND_LIST, tmp_path / "m.hod"]
+    names = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "hod_edge.training.loop" in names
+    study = ("study", "npos", "cider", "sphericalhead", "euclideanhead", "frozenfeatures")
+    assert [name for name in names if any(word in name.lower() for word in study)] == []

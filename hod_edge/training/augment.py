@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from hod_edge.data.stack import ImageStack
 
-DICE = 11  # uniform numbers that decide one view
+DRAWS_PER_VIEW = 11  # uniform numbers that decide one view
 
 _MIN_AREA = 0.2
 _MAX_ASPECT = 4 / 3
@@ -51,19 +51,19 @@ def nudge(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def augment(images: Tensor, dice: Tensor) -> Tensor:
+def augment(images: Tensor, draws: Tensor) -> Tensor:
     """The papers' view of each float image (n, 3, height, width): crop, flip, colour jitter, grey.
 
-    `dice` (n, DICE) are uniform in [0, 1). They come from the caller so that a view does not depend
-    on how the batch is split between processes. Unlike torchvision's, the jitters come in a fixed
-    order and hue turns about the grey axis, so no image needs a branch of its own.
+    `draws` (n, DRAWS_PER_VIEW) are uniform in [0, 1). They come from the caller so that a view does
+    not depend on how the batch is split between processes. Unlike torchvision's, the jitters come
+    in a fixed order and hue turns about the grey axis, so no image needs a branch of its own.
     """
-    views = _recolour(_crop_and_flip(images, dice[:, :5]), dice[:, 5:])
+    views = _recolour(_crop_and_flip(images, draws[:, :5]), draws[:, 5:])
     return views.contiguous(memory_format=torch.channels_last)
 
 
-def _crop_and_flip(images: Tensor, dice: Tensor) -> Tensor:
-    area, aspect, across, down, flip = dice.T
+def _crop_and_flip(images: Tensor, draws: Tensor) -> Tensor:
+    area, aspect, across, down, flip = draws.T
     area = _MIN_AREA + (1 - _MIN_AREA) * area
     aspect = _MAX_ASPECT ** (2 * aspect - 1)
     width, height = (area * aspect).sqrt().clamp_max(1), (area / aspect).sqrt().clamp_max(1)
@@ -80,15 +80,15 @@ def _warp(images: Tensor, matrix: list[Tensor], padding: str) -> Tensor:
     return functional.grid_sample(images, grid, padding_mode=padding, align_corners=False)
 
 
-def _recolour(images: Tensor, dice: Tensor) -> Tensor:
-    dice = dice.T[..., None, None, None]
-    amounts = (2 * dice[:4] - 1) * (dice[4] < _JITTER_CHANCE)
+def _recolour(images: Tensor, draws: Tensor) -> Tensor:
+    draws = draws.T[..., None, None, None]
+    amounts = (2 * draws[:4] - 1) * (draws[4] < _JITTER_CHANCE)
     brightness, contrast, saturation = 1 + _JITTER * amounts[:3]
     images = (images * brightness).clamp(0, 1)
     images = _luma(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp(0, 1)
     images = _luma(images).lerp(images, saturation).clamp(0, 1)
     images = _turn_hue(images, 2 * math.pi * _HUE * amounts[3]).clamp(0, 1)
-    return torch.where(dice[5] < _GREY_CHANCE, _luma(images), images)
+    return torch.where(draws[5] < _GREY_CHANCE, _luma(images), images)
 
 
 def _luma(images: Tensor) -> Tensor:

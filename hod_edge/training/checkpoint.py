@@ -1,6 +1,7 @@
 """Saving a training run so that it can go on exactly where it stopped."""
 
 import pickle
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,10 @@ from hod_edge.errors import HodError
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`run` describes the data and the settings. A file from any other run is refused."""
+    """`run` names the data and the settings, in words such as "dim=16".
+
+    A file that lacks one of those words, or has another recipe, is refused.
+    """
 
     path: Path
     run: str = ""
@@ -44,7 +48,7 @@ class Checkpoint:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
         except (EOFError, LookupError, OSError, RuntimeError, pickle.UnpicklingError) as error:
             raise HodError(f"Cannot use {self.path} as a checkpoint. Name another file.") from error
-        if not isinstance(state, dict) or state.get("run") != [self.run, recipe]:
+        if not isinstance(state, dict) or not self._matches(recipe, *state.get("run", ("", {}))):
             raise HodError(
                 f"{self.path} comes from other images or settings. "
                 "Repeat those to resume, or name another checkpoint file."
@@ -57,3 +61,9 @@ class Checkpoint:
         done = len(state["losses"])
         losses[:done] = state["losses"]
         return done
+
+    def _matches(
+        self, recipe: dict[str, Any], saved_run: str, saved_recipe: dict[str, Any]
+    ) -> bool:
+        words, saved = (set(re.findall(r"[^\s,()]+", run)) for run in (self.run, saved_run))
+        return words <= saved and list(recipe.values()) == list(saved_recipe.values())

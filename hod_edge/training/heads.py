@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hod_edge import geometry
 
-_TINY = 1e-12  # keeps the gradient of the square root finite between identical rows
+TINY = 1e-12  # keeps the gradient of the square root finite between identical rows
 
 
 class Scalar(nn.Module):
@@ -25,10 +25,10 @@ class Scalar(nn.Module):
 
 
 class Head(nn.Module):
-    """An MLP with `hidden` units, or with `hidden=0` a linear map without bias, into flat space.
+    """An MLP with `hidden` units, or with `hidden=0` a linear map without bias.
 
-    This is the Euclidean control; subclasses change only the geometry. `learn_scale` multiplies
-    the output by a learned factor, which starts at ``dim ** -0.5`` and stays under 1.
+    A subclass gives the geometry. `learn_scale` multiplies the output by a learned factor, which
+    starts at ``dim ** -0.5`` and stays under 1.
     """
 
     def __init__(
@@ -48,18 +48,7 @@ class Head(nn.Module):
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """Between all rows, (n, dim) -> (n, n), with finite gradients everywhere."""
-        return squared_distances(embeddings, embeddings).clamp_min(_TINY).sqrt()
-
-
-class SphericalHead(Head):
-    """Unit vectors, measured along great circles."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.normalize(super().forward(features), dim=-1)
-
-    def distances(self, embeddings: Tensor) -> Tensor:
-        half_chords = super().distances(embeddings) / 2
-        return 2 * half_chords.clamp_max(1 - 1e-6).asin()  # asin is vertical at the antipode
+        raise NotImplementedError
 
 
 class LorentzHead(Head):
@@ -91,12 +80,6 @@ class LorentzHead(Head):
         return lorentz_distances(embeddings, self.curvature())
 
 
-def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """Euclidean, (m, dim) and (n, dim) -> (m, n), as one float64 matrix product."""
-    a, b = a.double(), b.double()
-    return torch.addmm(a.square().sum(1)[:, None] + b.square().sum(1), a, b.T, alpha=-2).float()
-
-
 def lorentz_distances(tangents: Tensor, c: Tensor | float = 1.0) -> Tensor:
     """Eq. 2 between all rows, (n, dim) -> (n, n), in float32.
 
@@ -106,5 +89,5 @@ def lorentz_distances(tangents: Tensor, c: Tensor | float = 1.0) -> Tensor:
     c = torch.as_tensor(c, dtype=torch.float64, device=tangents.device)
     points = geometry.exp_origin(tangents.double() * c.sqrt())  # rescaled to curvature 1
     mirrored = torch.cat([points[:, :1], -points[:, 1:]], dim=1)
-    excess = (points @ mirrored.T - 1).float().clamp_min(_TINY)  # cosh(d) - 1
+    excess = (points @ mirrored.T - 1).float().clamp_min(TINY)  # cosh(d) - 1
     return torch.log1p(excess + torch.sqrt(excess * (excess + 2))) * c.rsqrt().float()

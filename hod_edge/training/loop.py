@@ -21,7 +21,7 @@ _SAVE_EVERY = 60.0  # seconds
 
 @dataclass(frozen=True)
 class Recipe:
-    """The rate rises linearly for `warmup` steps and then falls to zero along a cosine.
+    """The learning rate rises linearly for `warmup` steps and then falls to zero along a cosine.
 
     "adamw" has betas 0.9 and 0.98, and spares gains, biases and scalars from `decay`. "sgd" has
     Nesterov momentum 0.9 and decays everything. `mixed_precision` is bfloat16 autocast, which is
@@ -30,7 +30,7 @@ class Recipe:
 
     steps: int
     optimiser: Literal["adamw", "sgd"] = "adamw"
-    rate: float = 1e-3
+    learning_rate: float = 1e-3
     warmup: int = 0
     decay: float = 0.0
     seed: int = 0
@@ -40,10 +40,18 @@ class Recipe:
         if self.steps < 1:
             raise HodError(f"Training needs at least one step, not {self.steps}.")
 
-    def share_of_rate(self, step: int) -> float:
+    def schedule(self, step: int) -> float:
+        """The factor on the learning rate."""
         if step < self.warmup:
             return (step + 1) / self.warmup
         return (1 + math.cos(math.pi * (step - self.warmup) / (self.steps - self.warmup))) / 2
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether mixed precision runs natively, and so saves time."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager
@@ -60,19 +68,20 @@ def train(
     draw: Callable[[int], Sequence[Any]],
     recipe: Recipe,
     *,
-    rate_scales: Mapping[str, float] | None = None,
+    learning_rate_scales: Mapping[str, float] | None = None,
     progress: str | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> list[float]:
     """Minimise ``objective(*draw(step))``, leave it in eval mode and return each step's loss.
 
     `draw` should use torch's global generator, which is seeded from the recipe. Under torchrun it
-    returns this process's `distributed.shard` of the batch. `rate_scales` maps the start of a
-    parameter's name to a factor on its rate. `progress` titles a progress bar. With a
-    `checkpoint`, an interrupted run goes on where it stopped and ends with the same weights.
+    returns this process's `distributed.shard` of the batch. `learning_rate_scales` maps the
+    start of a parameter's name to a factor on its learning rate.
+    `progress` titles a progress bar. With a `checkpoint`, an interrupted run goes on where it
+    stopped and ends with the same weights.
     """
     device = next(objective.parameters()).device
-    optimiser = _optimiser(objective, recipe, rate_scales or {})
+    optimiser = _optimiser(objective, recipe, learning_rate_scales or {})
     leading = distributed.rank() == 0
     losses = torch.zeros(recipe.steps, device=device)
     with seeded(recipe.seed):
@@ -88,7 +97,7 @@ def train(
         with tqdm(steps, progress, recipe.steps, leave=False, initial=start, disable=hidden) as bar:
             for step in bar:
                 for group in optimiser.param_groups:
-                    group["lr"] = recipe.rate * group["scale"] * recipe.share_of_rate(step)
+                    group["lr"] = recipe.learning_rate * group["scale"] * recipe.schedule(step)
                 batch = draw(step)
                 with torch.autocast(device.type, torch.bfloat16, enabled=recipe.mixed_precision):
                     loss = forward(*batch)
@@ -112,15 +121,19 @@ def train(
 
 
 def _optimiser(
-    objective: nn.Module, recipe: Recipe, rate_scales: Mapping[str, float]
+    objective: nn.Module, recipe: Recipe, learning_rate_scales: Mapping[str, float]
 ) -> torch.optim.Optimizer:
     members: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in objective.named_parameters():
         if parameter.requires_grad:
-            scale = next((s for start, s in rate_scales.items() if name.startswith(start)), 1.0)
+            scale = next(
+                (s for start, s in learning_rate_scales.items() if name.startswith(start)), 1.0
+            )
             spared = recipe.optimiser == "adamw" and parameter.ndim < 2
             members.setdefault((scale, 0.0 if spared else recipe.decay), []).append(parameter)
     groups = [{"params": p, "scale": s, "weight_decay": d} for (s, d), p in members.items()]
     if recipe.optimiser == "sgd":
-        return torch.optim.SGD(groups, recipe.rate, momentum=0.9, nesterov=True, fused=True)
-    return torch.optim.AdamW(groups, recipe.rate, betas=(0.9, 0.98), fused=True)
+        return torch.optim.SGD(
+            groups, recipe.learning_rate, momentum=0.9, nesterov=True, fused=True
+        )
+    return torch.optim.AdamW(groups, recipe.learning_rate, betas=(0.9, 0.98), fused=True)

@@ -1,4 +1,6 @@
-"""What the study's methods share, and the contrastive objective of HOD and its two controls."""
+"""An encoder and a head under the supervised contrastive loss, for one process or several."""
+
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -7,11 +9,13 @@ from hod_edge.training.distributed import gather
 from hod_edge.training.heads import Head, Scalar
 from hod_edge.training.losses import contrastive_loss
 
+HeadT = TypeVar("HeadT", bound=Head)
 
-class Objective(nn.Module):
+
+class Objective(nn.Module, Generic[HeadT]):
     """An encoder and a head, with a loss on the batch of all processes together."""
 
-    def __init__(self, encoder: nn.Module, head: Head) -> None:
+    def __init__(self, encoder: nn.Module, head: HeadT) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
 
@@ -24,10 +28,10 @@ class Objective(nn.Module):
         raise NotImplementedError
 
 
-class Contrastive(Objective):
+class Contrastive(Objective[HeadT]):
     """Eq. 7 in the head's geometry. The temperature is learned, starting at `temperature`."""
 
-    def __init__(self, encoder: nn.Module, head: Head, temperature: float) -> None:
+    def __init__(self, encoder: nn.Module, head: HeadT, temperature: float) -> None:
         super().__init__(encoder, head)
         self.temperature = Scalar(temperature, (0.01, 10.0))
 

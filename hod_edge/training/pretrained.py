@@ -99,7 +99,7 @@ def _trained_head(pools: list[Pool], dim: int, options: FitOptions, progress: bo
         return features * masks[torch.randint(len(masks), classes.shape)], classes
 
     steps = options.steps or round(EFFORTS[options.effort].head_steps * max(growth(images), 1))
-    recipe = Recipe(steps, rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
+    recipe = Recipe(steps, learning_rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
     train(_HeadLoss(head), draw, recipe, progress="Training" if progress else None)
     return head
 

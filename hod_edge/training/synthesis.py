@@ -6,7 +6,6 @@ from torch.nn.functional import softplus
 
 from hod_edge import geometry
 from hod_edge.training.heads import LorentzHead
-from hod_edge.training.hyperplanes import Hyperplanes
 from hod_edge.training.objectives import Contrastive
 
 # The paper gives none of these counts. They make about as many outliers as the batch has rows.
@@ -38,10 +37,20 @@ def synthesise(tangents: Tensor, sigma: float, c: Tensor | float) -> tuple[Tenso
     return candidates.take_along_dim(kept[..., None], 1).flatten(0, 1), lengths.flatten() >= 0
 
 
-class ContrastiveWithOutliers(Contrastive):
-    """Eq. 14 with means for both terms. From step `start`, one hyperplane rejects outliers."""
+class Hyperplanes(nn.Module):
+    """Tangents (n, dim) and their curvature -> one logit per hyperplane (n, count)."""
 
-    head: LorentzHead
+    def __init__(self, dim: int, count: int) -> None:
+        super().__init__()
+        self.orientations = nn.Parameter(torch.randn(count, dim) / dim**0.5)
+        self.offsets = nn.Parameter(torch.zeros(count))
+
+    def forward(self, tangents: Tensor, c: Tensor | float) -> Tensor:
+        return geometry.hyperplane_logits(tangents, self.orientations, self.offsets, c)
+
+
+class ContrastiveWithOutliers(Contrastive[LorentzHead]):
+    """Eq. 14 with means for both terms. From step `start`, one hyperplane rejects outliers."""
 
     def __init__(
         self,

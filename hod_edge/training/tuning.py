@@ -73,8 +73,10 @@ def tune_backbone(
     train(
         _AnchoredLoss(backbone, anchors, manner.anchoring, count * (len(manner.decoys) + 1)),
         draw,
-        Recipe(steps, rate=manner.rate, warmup=steps // 7, seed=seed, mixed_precision=mixed),
-        rate_scales={"classifier.": _CLASSIFIER_RATE / manner.rate},
+        Recipe(
+            steps, learning_rate=manner.rate, warmup=steps // 7, seed=seed, mixed_precision=mixed
+        ),
+        learning_rate_scales={"classifier.": _CLASSIFIER_RATE / manner.rate},
         progress="Tuning" if progress else None,
     )
     backbone.requires_grad_(False).zero_grad()

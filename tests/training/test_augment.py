@@ -5,7 +5,7 @@ import torch
 from sklearn.datasets import load_sample_image
 from torchvision.transforms.v2 import functional as reference
 
-from hod_edge.training.augment import DICE, augment, nudge, to_float
+from hod_edge.training.augment import DRAWS_PER_VIEW, augment, nudge, to_float
 
 PHOTO = to_float(torch.tensor(load_sample_image("flower.jpg")[None, 100:356:4, 200:456:4]))
 UNCHANGED = {"area": 1, "aspect": 0.5, "across": 0.5, "down": 0.5, "flip": 1}
@@ -13,12 +13,12 @@ UNCHANGED |= {"brightness": 0.5, "contrast": 0.5, "saturation": 0.5, "hue": 0.5}
 UNCHANGED |= {"jitter": 0, "grey": 1}
 
 
-def view(images=PHOTO, **dice):
-    return augment(images, torch.tensor([list((UNCHANGED | dice).values())]))
+def view(images=PHOTO, **draws):
+    return augment(images, torch.tensor([list((UNCHANGED | draws).values())]))
 
 
 @pytest.mark.parametrize(
-    ("dice", "expected"),
+    ("draws", "expected"),
     [
         ({}, PHOTO),
         ({"brightness": 1, "hue": 0, "jitter": 0.9}, PHOTO),
@@ -29,8 +29,8 @@ def view(images=PHOTO, **dice):
         ({"grey": 0}, reference.rgb_to_grayscale(PHOTO, 3)),
     ],
 )
-def test_each_change_matches_torchvision(dice, expected):
-    torch.testing.assert_close(view(**dice), expected, atol=1e-3, rtol=0)
+def test_each_change_matches_torchvision(draws, expected):
+    torch.testing.assert_close(view(**draws), expected, atol=1e-3, rtol=0)
 
 
 def test_the_crop_matches_torchvision_inside_its_border():
@@ -39,17 +39,17 @@ def test_the_crop_matches_torchvision_inside_its_border():
     assert difference[..., 1:-1, 1:-1].abs().max() < 1e-3
 
 
-@pytest.mark.parametrize(("die", "turn"), [(0, -0.1), (1, 0.1)])
-def test_hue_turns_by_a_tenth_at_most(die, turn):
+@pytest.mark.parametrize(("draw", "turn"), [(0, -0.1), (1, 0.1)])
+def test_hue_turns_by_a_tenth_at_most(draw, turn):
     colour = torch.tensor(colorsys.hsv_to_rgb(0.4, 0.4, 0.6)).view(1, 3, 1, 1)
-    hue, _, _ = colorsys.rgb_to_hsv(*view(colour, hue=die).flatten().tolist())
+    hue, _, _ = colorsys.rgb_to_hsv(*view(colour, hue=draw).flatten().tolist())
     assert hue == pytest.approx(0.4 + turn, abs=0.01)
 
 
-def test_a_view_depends_only_on_its_own_dice():
-    dice = torch.rand(32, DICE, generator=torch.Generator().manual_seed(0))
-    views = augment(PHOTO.expand(32, -1, -1, -1), dice)
-    torch.testing.assert_close(views[7:8], augment(PHOTO, dice[7:8]))
+def test_a_view_depends_only_on_its_own_draws():
+    draws = torch.rand(32, DRAWS_PER_VIEW, generator=torch.Generator().manual_seed(0))
+    views = augment(PHOTO.expand(32, -1, -1, -1), draws)
+    torch.testing.assert_close(views[7:8], augment(PHOTO, draws[7:8]))
     assert views.min() >= 0 and views.max() <= 1 + 1e-6
     assert len(views.mean((1, 2, 3)).unique()) == 32
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hod_edge import geometry
-from hod_edge.training.heads import Head, LorentzHead, Scalar, SphericalHead, lorentz_distances
+from hod_edge.training.heads import LorentzHead, Scalar, lorentz_distances
 from hod_edge.training.loop import seeded
 from hod_edge.training.losses import contrastive_loss
 
@@ -26,19 +26,11 @@ def test_the_matrix_product_keeps_neighbours_apart(r):
     torch.testing.assert_close(found.triu(1), expected.triu(1), rtol=1e-4, atol=0)
 
 
-def test_the_controls_measure_straight_lines_and_great_circles():
-    points = torch.tensor([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]])
-    assert Head(2, 2).distances(points)[0, 1:].tolist() == pytest.approx([2**0.5, 2])
-    arcs = SphericalHead(2, 2).distances(points)[0, 1:]
-    assert arcs.tolist() == pytest.approx([np.pi / 2, np.pi], abs=0.005)
-
-
-@pytest.mark.parametrize("kind", [Head, SphericalHead, LorentzHead])
 @pytest.mark.parametrize(
     "labels", [[0, 0, 1, 1, 1], [0, 1, 2, 3, 4]], ids=["pairs", "no positives"]
 )
-def test_gradients_are_finite_for_zero_equal_and_opposite_rows(kind, labels):
-    head, row = kind(4, 3, hidden=0, learn_scale=True), torch.randn(4)
+def test_gradients_are_finite_for_zero_equal_and_opposite_rows(labels):
+    head, row = LorentzHead(4, 3, hidden=0, learn_scale=True), torch.randn(4)
     embeddings = head(torch.stack([row, row, -row, torch.zeros(4), 1e4 * row]))
     loss = contrastive_loss(head.distances(embeddings), torch.tensor(labels), 0.07)
     loss.backward()

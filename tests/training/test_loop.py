@@ -24,7 +24,7 @@ def draw(_):
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
     recipe = Recipe(steps=104, warmup=4)
-    shares = [recipe.share_of_rate(step) for step in (0, 3, 4, 54, 103)]
+    shares = [recipe.schedule(step) for step in (0, 3, 4, 54, 103)]
     assert shares == pytest.approx([0.25, 1, 1, 0.5, 0], abs=1e-3)
 
 
@@ -40,7 +40,7 @@ def test_learns_alike_every_time_and_leaves_the_callers_generator(optimiser, mix
 
 def test_rates_are_scaled_by_name():
     model, untrained = Regression(), Regression()
-    train(model, draw, Recipe(1, rate=0.01), rate_scales={"first.": 0.1})
+    train(model, draw, Recipe(1, learning_rate=0.01), learning_rate_scales={"first.": 0.1})
     # Adam's first step is as long as its rate.
     assert (model.first.bias - untrained.first.bias).abs().max().item() == pytest.approx(1e-3, 0.01)
     assert (model.second.bias - untrained.second.bias).abs().item() == pytest.approx(1e-2, 0.01)
@@ -56,7 +56,11 @@ def test_adamw_does_not_decay_biases():
 
 def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_SAVE_EVERY", -1)
-    recipe, checkpoint, drawn = Recipe(120, rate=0.01), Checkpoint(tmp_path / "new/run.pt"), []
+    recipe, checkpoint, drawn = (
+        Recipe(120, learning_rate=0.01),
+        Checkpoint(tmp_path / "new/run.pt"),
+        [],
+    )
 
     def draw_until_interrupted(step):
         drawn.append(step)
@@ -90,4 +94,4 @@ def test_a_file_that_is_no_checkpoint_is_refused(tmp_path, content):
 
 def test_divergence_is_an_error():
     with pytest.raises(HodError, match="diverged by step 50"):
-        train(Regression(), draw, Recipe(1000, "sgd", rate=100))
+        train(Regression(), draw, Recipe(1000, "sgd", learning_rate=100))

@@ -43,6 +43,27 @@ def test_a_checkpoint_belongs_to_its_images(tmp_path):
     torch.testing.assert_close(first.state_dict(), again.state_dict())
     with pytest.raises(HodError, match="other images"):
         train_hod(255 - IMAGES, DIGITS.target, **options)
+    for change in ({"batch": 1}, {"dim": 3}, {"alpha": 0.1}, {"seed": 1}, {"backbone": "resnet18"}):
+        with pytest.raises(HodError, match="other images or settings"):
+            train_hod(IMAGES, DIGITS.target, **options | change)
+
+
+def test_a_checkpoint_that_release_0_3_described_resumes(tmp_path):
+    options = {"steps": 2, "checkpoint": tmp_path / "run.pt", **QUICK}
+    train_hod(IMAGES, DIGITS.target, **options)
+    state = torch.load(tmp_path / "run.pt")
+    run, recipe = state["run"]
+    state["run"] = [
+        "Run(method='hod', dim=4, steps=2, batch=16, seed=0, rate_factor=1.0, "
+        "temperature_factor=1.0, alpha=0.0, sigma=0.01, start=None, npos_sizes=Synthesis("
+        "queue=1000, neighbour=300, boundary=200, candidates=600, kept=200, classes=1000)) "
+        f"resnet18-slim {run.split()[-1]}",
+        {"steps": 2, "optimiser": "adamw", "rate": 1e-3, "warmup": 0, "decay": 0.2, "seed": 0}
+        | {"mixed_precision": recipe["mixed_precision"]},
+    ]
+    state["objective"]["head.curvature.logit"].fill_(100)
+    torch.save(state, tmp_path / "run.pt")
+    assert train_hod(IMAGES, DIGITS.target, **options)[1] == pytest.approx(10)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +76,9 @@ def test_a_checkpoint_belongs_to_its_images(tmp_path):
         ({"backbone": "vgg11"}, "resnet18"),
         ({"dim": 129}, "at most 128"),
         ({"alpha": -1}, "alpha"),
+        ({"sigma": 0}, "sigma above 0"),
+        ({"steps": 0}, "at least 1"),
+        ({"start": 1}, "within the 1 steps"),
     ],
 )
 def test_bad_input_is_refused(wrong, message):

@@ -1,11 +1,11 @@
 import pytest
 import torch
+from study.controls import SphericalHead
+from study.npos import Cider, Npos, Synthesis, synthesise
 from torch import nn
 from torch.nn.functional import normalize
 
-from hod_edge.training.heads import SphericalHead
 from hod_edge.training.loop import seeded
-from hod_edge.training.npos import Cider, Npos, Synthesis, synthesise
 
 SIZES = Synthesis(queue=100, neighbour=30, boundary=20, candidates=60, kept=20)
 

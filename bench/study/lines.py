@@ -10,13 +10,13 @@ from tqdm import tqdm
 
 from hod_edge import geometry
 from hod_edge.bank.clusters import balancing_weight, fit_novelty
-from hod_edge.evaluation.study.measure import Row, measure_knn, measure_scores, time_search
-from hod_edge.evaluation.study.networks import Networks
 from hod_edge.scoring.novelty import Novelty, tangents
 from hod_edge.statistics.mahalanobis import OODMetric, compute_mahalanobis_distance
-from hod_edge.training.hyperplanes import classify, fit_classifier
-from hod_edge.training.methods import Embedded, Run
 from hod_edge.training.neighbours import FLAT
+from study.hyperplanes import classify, fit_classifier
+from study.measure import Row, measure_knn, measure_scores, time_search
+from study.methods import Embedded, Run
+from study.networks import Networks
 
 _FLOAT = 4  # bytes; "bytes" counts all that a detector stores beyond its backbone, as float32
 
@@ -124,7 +124,7 @@ def _settings(run: Run, found: Embedded) -> Row:
     radius = np.median(geometry.radius(found.embeddings, found.curvature))
     return {
         "temperature_factor": run.temperature_factor,
-        "rate_factor": run.rate_factor,
+        "rate_factor": run.learning_rate_factor,
         "curvature": round(found.curvature, 3),
         "median_radius": round(float(radius), 3),
     }

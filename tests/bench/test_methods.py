@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from study.hyperplanes import classify, fit_classifier
+from study.methods import METHODS, PROTOTYPE_METHODS, Run, embed, train_encoder
+from study.neighbours import nearest, tune_k
+from study.npos import Synthesis
 from torch import nn
 
 from hod_edge import HodError
 from hod_edge.statistics.metrics import auroc
-from hod_edge.training import methods
+from hod_edge.training import scratch
 from hod_edge.training.distributed import process_group, rank, shard
-from hod_edge.training.hyperplanes import classify, fit_classifier
 from hod_edge.training.loop import Recipe, seeded
-from hod_edge.training.methods import METHODS, PROTOTYPE_METHODS, Run, embed, fit_run
-from hod_edge.training.neighbours import choose_k, nearest
-from hod_edge.training.npos import Synthesis
 
 PIXELS, LABELS = load_digits(return_X_y=True)
 DIGITS = torch.tensor(PIXELS / 8 - 0.5).float()
@@ -36,17 +36,19 @@ def fit(run):
     def encoder():
         return nn.Sequential(nn.Linear(64, 32), nn.ReLU()), 32
 
-    return fit_run(run, encoder, views, torch.tensor(LABELS[TRAIN]))
+    return train_encoder(run, encoder, views, torch.tensor(LABELS[TRAIN]))
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_digits_and_notices_new_ones(method):
-    rate_factor = 0.1 if method in PROTOTYPE_METHODS else 3
-    found = embed(fit(replace(RUN, method=method, rate_factor=rate_factor)), [DIGITS])
+    learning_rate_factor = 0.1 if method in PROTOTYPE_METHODS else 3
+    found = embed(
+        fit(replace(RUN, method=method, learning_rate_factor=learning_rate_factor)), [DIGITS]
+    )
     bank, known, unknown = (found.embeddings[rows] for rows in (TRAIN, KNOWN, UNKNOWN))
     _, rows = nearest(bank, known, 1, found.curvature)
     assert np.mean(LABELS[TRAIN][rows[:, 0]] == LABELS[KNOWN]) > 0.9
-    assert choose_k(bank, known, unknown, found.curvature)[1] > 0.85
+    assert tune_k(bank, known, unknown, found.curvature)[1] > 0.85
     assert (found.curvature not in (0, 1)) == method.startswith("hod")
 
 
@@ -73,14 +75,13 @@ def test_no_loss_reads_a_value_back_from_its_device(method):
 
 
 def test_the_default_run_is_the_papers():
-    recipe = replace(Run().recipe(torch.device("cpu")), mixed_precision=False)
-    assert recipe == Recipe(20_000, "adamw", rate=1e-3, warmup=400, decay=0.2)
+    assert Run().recipe() == Recipe(20_000, "adamw", learning_rate=1e-3, warmup=400, decay=0.2)
     objective = Run("hod-synthesis").objective(nn.Identity(), 512, 10)
     assert (objective.alpha, objective.sigma, objective.start) == (0.1, 0.01, 1000)
 
 
 def test_hyperplanes_classify_and_score():
-    found = embed(fit(replace(RUN, rate_factor=3, temperature_factor=3)), [DIGITS])
+    found = embed(fit(replace(RUN, learning_rate_factor=3, temperature_factor=3)), [DIGITS])
     classifier = fit_classifier(found.embeddings[TRAIN], LABELS[TRAIN], found.curvature)
     classes, scores = classify(classifier, found.embeddings, found.curvature)
     assert np.mean(classes[KNOWN] == LABELS[KNOWN]) > 0.9
@@ -95,17 +96,9 @@ def test_flat_neighbours_are_euclidean(dim):
     np.testing.assert_allclose(nearest(bank, queries, 4, 0.0)[0], expected, rtol=1e-4)
 
 
-def test_k_rises_past_a_few_mislabelled_rows():
-    known, unknown = np.random.default_rng(0).normal([[[0]], [[2]]], 0.1, (2, 200, 2))
-    bank = np.concatenate([known[:100], unknown[:4]])
-    k, area = choose_k(bank, known[100:], unknown[100:], 1.0)
-    assert (k, area) == (5, 1)
-
-
-@pytest.mark.parametrize("wrong", [{"method": "vos"}, {"steps": 0}, {"sigma": 0}, {"start": 100}])
-def test_wrong_settings_are_refused(wrong):
-    with pytest.raises(HodError):
-        replace(RUN, **wrong)
+def test_an_unknown_method_is_refused():
+    with pytest.raises(HodError, match="Unknown method 'vos'"):
+        Run("vos")
 
 
 def short_runs():
@@ -117,10 +110,11 @@ def test_two_processes_learn_what_one_does(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     subprocess.run(
         [*command, __file__, tmp_path], env=os.environ | environment, check=True, timeout=300
     )
-    monkeypatch.setattr(methods, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(scratch, "has_bfloat16", lambda _: False)
     expected = short_runs()
     for process in (0, 1):
         found = torch.load(tmp_path / f"{process}.pt")
@@ -128,6 +122,6 @@ def test_two_processes_learn_what_one_does(tmp_path, monkeypatch):
 
 
 if __name__ == "__main__":
-    methods.has_bfloat16 = lambda _: False  # its rounding depends on how the batch is split
+    scratch.has_bfloat16 = lambda _: False  # its rounding depends on how the batch is split
     with process_group():
         torch.save(short_runs(), f"{sys.argv[1]}/{rank()}.pt")

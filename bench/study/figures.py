@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from hod_edge import geometry
-from hod_edge.evaluation.study.measure import Row
-from hod_edge.evaluation.study.splits import Splits
-from hod_edge.training.methods import Embedded
+from study.measure import Row
+from study.methods import Embedded
+from study.splits import Splits
 
 # Label, colour (Okabe and Ito's, safe for the colour-blind) and line style.
 _STYLES = {

@@ -6,21 +6,10 @@ from torch import Tensor, nn
 
 from hod_edge import geometry
 from hod_edge.training.loop import Recipe, seeded, train
+from hod_edge.training.synthesis import Hyperplanes
 
-_RECIPE = Recipe(steps=200, rate=0.2)
+_RECIPE = Recipe(steps=200, learning_rate=0.2)
 _BATCH = 256
-
-
-class Hyperplanes(nn.Module):
-    """Tangents (n, dim) and their curvature -> one logit per hyperplane (n, count)."""
-
-    def __init__(self, dim: int, count: int) -> None:
-        super().__init__()
-        self.orientations = nn.Parameter(torch.randn(count, dim) / dim**0.5)
-        self.offsets = nn.Parameter(torch.zeros(count))
-
-    def forward(self, tangents: Tensor, c: Tensor | float) -> Tensor:
-        return geometry.hyperplane_logits(tangents, self.orientations, self.offsets, c)
 
 
 class _CrossEntropy(nn.Module):
@@ -42,7 +31,12 @@ def fit_classifier(tangents: np.ndarray, labels: np.ndarray, curvature: float) -
 
     with seeded(_RECIPE.seed):
         hyperplanes = Hyperplanes(rows.shape[1], int(targets.max()) + 1)
-    train(_CrossEntropy(hyperplanes), draw, _RECIPE, rate_scales={"hyperplanes.offsets": 0.05})
+    train(
+        _CrossEntropy(hyperplanes),
+        draw,
+        _RECIPE,
+        learning_rate_scales={"hyperplanes.offsets": 0.05},
+    )
     return hyperplanes
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from hod_edge.training.methods import METHODS, Run
-from hod_edge.training.npos import Synthesis
+from study.methods import METHODS, Run
+from study.npos import Synthesis
 
 # A tenth of NPOS's published sizes. In full they take a CPU a hundred times as long as the rest of
 # a step, and a short run on 100 classes would not fill the queues.

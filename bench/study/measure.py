@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hod_edge.evaluation.study.splits import Splits
 from hod_edge.statistics import metrics
-from hod_edge.training.neighbours import choose_k, make_index, nearest
+from study.neighbours import make_index, nearest, tune_k
+from study.splits import Splits
 
 Row = dict[str, Any]
 
@@ -37,7 +37,7 @@ def measure_scores(splits: Splits, scores: np.ndarray, classes: np.ndarray | Non
 def measure_knn(splits: Splits, points: np.ndarray, curvature: float) -> Row:
     """The k-th neighbour's distance, with k chosen on validation. The nearest gives the class."""
     bank, held_out, validation = splits.for_tuning(points)
-    k, area = choose_k(bank, held_out, validation, curvature)
+    k, area = tune_k(bank, held_out, validation, curvature)
     first = splits.rows["test"].start
     distances, rows = nearest(bank, points[first:], k, curvature)
     scores = np.concatenate([np.full(first, np.nan), distances[:, -1]])

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from hod_edge.evaluation.study.cache import Cache
-from hod_edge.evaluation.study.plans import Plan
-from hod_edge.evaluation.study.splits import Splits
-from hod_edge.training.frozen import FrozenFeatures, pooled_features
-from hod_edge.training.methods import Embedded, Run
-from hod_edge.training.neighbours import choose_k
-from hod_edge.training.scratch import embed_images, train_resnet
+from hod_edge.training.checkpoint import Checkpoint
+from study.cache import Cache, code_digest
+from study.frozen import FrozenFeatures, pooled_features
+from study.methods import Embedded, Run, embed_images, train_resnet
+from study.neighbours import tune_k
+from study.plans import Plan
+from study.splits import Splits
 
 # Factors on the published values: first the best temperature, then at that one the best rate.
-_SEARCH = {"temperature_factor": (0.3, 1.0, 3.0, 10.0, 30.0), "rate_factor": (0.1, 0.3, 1.0, 3.0)}
+_SEARCH = {
+    "temperature_factor": (0.3, 1.0, 3.0, 10.0, 30.0),
+    "learning_rate_factor": (0.1, 0.3, 1.0, 3.0),
+}
 _TUNING_SEED = 100  # not among the reported ones, so that a lucky run is not reported
 # An ablation keeps the settings of its twin, so that the outlier term is the only difference.
 _TWINS = {"hod-synthesis": "hod", "cider": "npos"}
@@ -26,7 +29,9 @@ class Networks:
     def __init__(self, plan: Plan, splits: Splits, cache_folder: Path) -> None:
         self.plan, self.splits = plan, splits
         setting = "frozen" if plan.frozen else "scratch"
-        self.cache = Cache(cache_folder / f"{plan.backbone}-{setting}-{splits.digest}")
+        self.cache = Cache(
+            cache_folder / f"{plan.backbone}-{setting}-{splits.digest}-{code_digest()}"
+        )
 
     @cached_property
     def backbone_features(self) -> dict[str, np.ndarray]:
@@ -65,14 +70,14 @@ class Networks:
     def _validation_auroc(self, run: Run) -> float:
         def compute() -> float:
             embedded = self._train(run)
-            return choose_k(*self.splits.for_tuning(embedded.embeddings), embedded.curvature)[1]
+            return tune_k(*self.splits.for_tuning(embedded.embeddings), embedded.curvature)[1]
 
         return self.cache.json(("validation", run), compute)
 
     def _train(self, run: Run) -> Embedded:
         if self.plan.frozen:
             return self.frozen.train_and_embed(run)
-        splits, checkpoint = self.splits, self.cache.path(run, ".checkpoint")
+        splits, checkpoint = self.splits, Checkpoint(self.cache.path(run, ".checkpoint"))
         trained = train_resnet(
             run,
             self.plan.backbone,

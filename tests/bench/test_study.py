@@ -1,17 +1,19 @@
 import json
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from study import cache, networks
+from study.figures import Results
+from study.measure import measure_knn
+from study.plans import PRESETS
+from study.splits import Sources, load_splits
 
 from hod_edge import HodError
-from hod_edge.evaluation.study import networks
-from hod_edge.evaluation.study.figures import Results
-from hod_edge.evaluation.study.measure import measure_knn
-from hod_edge.evaluation.study.splits import Sources, load_splits
 
 BENCH = Path(__file__).parents[2] / "bench"
 
@@ -37,8 +39,7 @@ def sources(folder, *far):
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(BENCH)
+def study(tmp_path):
     main = runpy.run_path(str(BENCH / "dimensions.py"))["main"]
 
     def run(options, *paths):
@@ -83,6 +84,31 @@ def test_from_scratch_on_any_data(study, folder, tmp_path, training_folder):
     (row,) = read_rows(tmp_path / f"short-{training_folder.name}.json")
     assert row["auroc"].keys() == {"tin_cifar10", "svhn"}
     assert row["accuracy"] > 30
+
+
+@pytest.mark.parametrize(
+    ("file", "kept"),
+    [
+        ("study/npos.py", False),
+        ("hod_edge/training/losses.py", False),
+        ("hod_edge/native/search/lorentz.h", False),
+        ("study/figures.py", True),
+    ],
+)
+def test_a_change_to_the_code_empties_the_cache(folder, tmp_path, monkeypatch, file, kept):
+    copies = [shutil.copytree(source, tmp_path / source.name) for source in cache.SOURCE_FOLDERS]
+    monkeypatch.setattr(cache, "SOURCE_FOLDERS", copies)
+    splits = load_splits(sources(folder, "svhn"), 8)
+
+    def cached(value):
+        return networks.Networks(PRESETS["short"], splits, tmp_path).cache.json(
+            "key", lambda: value
+        )
+
+    assert cached("before") == cached("again") == "before"
+    with (tmp_path / file).open("a") as source:
+        source.write("changed")
+    assert cached("after") == ("before" if kept else "after")
 
 
 def test_missing_data_is_explained(study, tmp_path):

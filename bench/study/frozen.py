@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from hod_edge.training.augment import DICE, augment, to_float
+from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
 from hod_edge.training.distributed import local_device
 from hod_edge.training.loop import seeded
-from hod_edge.training.methods import Embedded, Run, embed, encode, fit_run
 from hod_edge.training.novelty import Whitening
+from study.methods import Embedded, Run, embed, encode, train_encoder
 
 INPUT_SIZE = 128
 NECK_WIDTH = 256
@@ -32,7 +32,7 @@ def pooled_features(backbone: str, images: np.ndarray, *, augmented: bool = Fals
         def prepare(pixels: Tensor) -> Tensor:
             batch = to_float(pixels.to(device))
             if augmented:
-                batch = augment(batch, torch.rand(len(batch), DICE, device=device))
+                batch = augment(batch, torch.rand(len(batch), DRAWS_PER_VIEW, device=device))
             batch = (batch - mean) / std
             return nn.functional.interpolate(batch, INPUT_SIZE, mode="bilinear", antialias=True)
 
@@ -73,5 +73,5 @@ class FrozenFeatures:
         def neck() -> tuple[nn.Module, int]:
             return nn.Sequential(nn.Linear(self.width, NECK_WIDTH), nn.ReLU()), NECK_WIDTH
 
-        trained = fit_run(run, neck, lambda rows: self.inputs[rows + offsets], self.labels)
+        trained = train_encoder(run, neck, lambda rows: self.inputs[rows + offsets], self.labels)
         return embed(trained, self.inputs[: self.count].split(2048))

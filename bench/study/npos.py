@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hod_edge.training.heads import SphericalHead
 from hod_edge.training.objectives import Objective
+from study.controls import SphericalHead
 
 _MOMENTUM = 0.95
 _DISPERSION_WEIGHT = 0.5
@@ -96,20 +96,20 @@ class Npos(Cider):
     ) -> None:
         super().__init__(encoder, head, temperature, dim=dim, classes=classes)
         self.start, self.sizes = start, sizes
-        self.judge = nn.Sequential(nn.Linear(width, 16), nn.ReLU(), nn.Linear(16, 1))
+        self.discriminator = nn.Sequential(nn.Linear(width, 16), nn.ReLU(), nn.Linear(16, 1))
         self.register_buffer("queues", torch.zeros(classes, sizes.queue, width))
         self.register_buffer("seen", torch.zeros(classes, dtype=torch.long))
 
     def loss(self, features: Tensor, labels: Tensor, step: int) -> Tensor:
         loss = super().loss(features, labels, step)
         self.remember(features.detach(), labels)
-        real = functional.softplus(-self.judge(features)).sum()
+        real = functional.softplus(-self.discriminator(features)).sum()
         if step < self.start:
             return loss + 0 * real  # DistributedDataParallel waits for every parameter's gradient
         classes = torch.randperm(len(self.seen), device=labels.device)[: self.sizes.classes]
         outliers = synthesise(self.queues[classes], self.sizes)
         full = self.seen[classes] >= self.sizes.queue
-        synthetic = (functional.softplus(self.judge(outliers)).sum((1, 2)) * full).sum()
+        synthetic = (functional.softplus(self.discriminator(outliers)).sum((1, 2)) * full).sum()
         rows = len(features) + full.sum() * self.sizes.kept
         return loss + _OUTLIER_WEIGHT * (real + synthetic) / rows
 

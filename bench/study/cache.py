@@ -4,12 +4,27 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import hod_edge
 from hod_edge.atomic import replacing
+
+SOURCE_FOLDERS = (Path(__file__).parent, Path(hod_edge.__file__).parent)
+_LIBRARIES = ("numpy", "timm", "torch")
+
+
+def code_digest() -> str:
+    """Changes with any source or library that a result could depend on. Plots are not cached."""
+    digest = hashlib.sha256(repr([*map(version, _LIBRARIES)]).encode())
+    for folder in SOURCE_FOLDERS:
+        for path in sorted(folder.rglob("*")):
+            if path.suffix in (".py", ".cpp", ".h") and path.name != "figures.py":
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 @dataclass(frozen=True)
