@@ -12,16 +12,7 @@ from hod_edge import _native
 from hod_edge.cores import usable_cores
 from hod_edge.cuda.availability import open_on_gpu
 from hod_edge.errors import HodError
-
-# Of sqrt(curvature) * |tangent|. Here one float32 step in the ball is half a unit of distance.
-MAX_RADIUS = 16.0
-MAX_ROWS = 2**32 - 1
-MAX_CUDA_K = 1024
-
-# Below this, the CPU has answered a query before a kernel has started.
-_ROWS_WORTH_A_GPU = 10_000
-_WHOLE = (int, np.integer)
-_REAL = (float, np.floating, *_WHOLE)
+from hod_edge.search.limits import MAX_CUDA_K, MAX_RADIUS, MAX_ROWS
 
 
 class LorentzIndex:

@@ -12,7 +12,7 @@ from hod_edge.cuda.kernel import fields, load_kernel
 from hod_edge.cuda.memory import Pinned
 from hod_edge.cuda.stream import Stream
 from hod_edge.errors import HodError
-from hod_edge.search.index import MAX_CUDA_K, MAX_RADIUS
+from hod_edge.search.limits import MAX_CUDA_K, MAX_RADIUS
 
 MAX_DIM = 4096  # a query and its list must fit in shared memory
 FOUND = np.dtype([("row", "<u4"), ("distance", "<f4")])  # lorentz.h's Neighbour
