@@ -14,6 +14,11 @@ from hod_edge.cuda.availability import open_on_gpu
 from hod_edge.errors import HodError
 from hod_edge.search.limits import MAX_CUDA_K, MAX_RADIUS, MAX_ROWS
 
+# Below this, the CPU has answered a query before a kernel has started.
+_ROWS_WORTH_A_GPU = 10_000
+_WHOLE = (int, np.integer)
+_REAL = (float, np.floating, *_WHOLE)
+
 
 class LorentzIndex:
     """A fixed bank of points that any number of threads may search at once.

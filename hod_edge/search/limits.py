@@ -4,8 +4,3 @@
 MAX_RADIUS = 16.0
 MAX_ROWS = 2**32 - 1
 MAX_CUDA_K = 1024
-
-# Below this, the CPU has answered a query before a kernel has started.
-_ROWS_WORTH_A_GPU = 10_000
-_WHOLE = (int, np.integer)
-_REAL = (float, np.floating, *_WHOLE)
