@@ -12,12 +12,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 import click
 import numpy as np
-from harness import hardware, print_table
+from harness import hardware, print_table, timed
 
 import hod_edge
 from hod_edge.backends.encoder import CpuEncoder
@@ -50,10 +51,10 @@ def teach(camera: Path, name: str, scratch: Path) -> Row:
         samples = list(open_source(folder).samples)
         picked = np.sort(np.random.default_rng(0).permutation(len(samples))[:TAUGHT])
         shutil.copy(fitted, changed)
-        start = time.process_time()
         source = Source([samples[row] for row in picked], len(picked))
-        after = hod_edge.bank_add(changed, source, label=folder.name, device="cpu").after
-        seconds = time.process_time() - start
+        add = partial(hod_edge.bank_add, changed, source, label=folder.name, device="cpu")
+        update, seconds = timed(add, time.process_time)
+        after = update.after
         fresh = tests[origin][tests[origin].labels == folder.name]
         others = [rows for other, rows in tests.items() if other not in (name, origin)]
         wrong = sum(others[1:], others[0])

@@ -4,8 +4,6 @@ Searches are timed with everything already on the GPU, and checked against the C
 TensorRT, torch runs the encoder inside the same CUDA graph, and the table says so.
 """
 
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -15,7 +13,7 @@ from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from harness import hardware, print_table
+from harness import hardware, print_table, time_repeats
 
 from hod_edge import Detector, HodError, LorentzIndex
 from hod_edge.backends.engines import tensorrt
@@ -46,13 +44,8 @@ PER_GRAPH = 20  # single queries queued at a time, or the wait for them is what 
 
 def microseconds(work: Callable[[], object]) -> float:
     """The median of `work`, which must return only once the GPU has finished."""
-    work()
-    times: list[float] = []
-    while sum(times) <= SECONDS:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times)
+    (once,) = time_repeats(work, 1, warm_up=1)
+    return 1e6 * float(np.median(time_repeats(work, 1 + int(SECONDS / once))))
 
 
 def queued(stream: Stream, enqueue: Callable[[], None], count: int, replay: bool) -> float:

@@ -5,7 +5,9 @@ import platform
 import resource
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -13,9 +15,19 @@ from PIL import Image
 from hod_edge import sample
 from hod_edge.cli.output import print_table
 
-__all__ = ["camera_frames", "hardware", "peak_megabytes", "print_table", "time_calls"]
+__all__ = [
+    "camera_frames",
+    "durations",
+    "hardware",
+    "peak_megabytes",
+    "print_table",
+    "time_calls",
+    "time_repeats",
+    "timed",
+]
 
 _ROUNDS, _WARM_UP = 4, 5
+_Result = TypeVar("_Result")
 
 
 def hardware() -> dict[str, str]:
@@ -44,24 +56,44 @@ def camera_frames(height: int, width: int, count: int = 8) -> list[np.ndarray]:
     return [np.minimum(f, 251) + rng.integers(5, size=f.shape, dtype=np.uint8) for f in frames]
 
 
+def timed(
+    work: Callable[[], _Result], clock: Callable[[], float] = time.perf_counter
+) -> tuple[_Result, float]:
+    """What one call returns, and its seconds. Work on a GPU must wait for the GPU itself."""
+    start = clock()
+    result = work()
+    return result, clock() - start
+
+
+def durations(
+    calls: Mapping[str, Callable[[int], object]], repeats: int, warm_up: int
+) -> dict[str, np.ndarray]:
+    """The seconds of `repeats` runs of each call, which gets a counter.
+
+    The calls take turns in rounds, so that a change in the machine's speed falls on them all. Each
+    turn begins with `warm_up` runs that are not counted.
+    """
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for counts in np.array_split(range(repeats), min(repeats, _ROUNDS) if len(calls) > 1 else 1):
+        for name, call in calls.items():
+            for count in range(-warm_up, 0):
+                call(count)
+            times[name] += [timed(partial(call, count))[1] for count in counts.tolist()]
+    return {name: np.array(seconds) for name, seconds in times.items()}
+
+
+def time_repeats(work: Callable[[], object], repeats: int, warm_up: int = 0) -> np.ndarray:
+    """`durations` of a single call without arguments."""
+    return durations({"": lambda _: work()}, repeats, warm_up)[""]
+
+
 def time_calls(
     calls: Mapping[str, Callable[[int], object]], repeats: int
 ) -> dict[str, dict[str, float]]:
-    """Milliseconds for each call, which gets a counter.
-
-    The calls take turns in rounds, so that a change in the machine's speed falls on them all.
-    """
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(_ROUNDS):
-        for name, call in calls.items():
-            for count in range(-_WARM_UP, -(-repeats // _ROUNDS)):
-                start = time.perf_counter()
-                call(count)
-                if count >= 0:
-                    times[name].append(1e3 * (time.perf_counter() - start))
+    """The median and 99th percentile of each call's `durations`, once warm, in milliseconds."""
     return {
-        name: {"p50_ms": float(np.median(values)), "p99_ms": float(np.quantile(values, 0.99))}
-        for name, values in times.items()
+        name: {"p50_ms": 1e3 * float(np.median(s)), "p99_ms": 1e3 * float(np.quantile(s, 0.99))}
+        for name, s in durations(calls, repeats, _WARM_UP).items()
     }
 
 

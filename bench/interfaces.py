@@ -4,14 +4,13 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 import cv2
 import numpy as np
-from harness import camera_frames, hardware, print_table
+from harness import camera_frames, hardware, print_table, timed
 from PIL import Image
 
 from hod_edge import sample
@@ -41,13 +40,11 @@ Job = tuple[str, int, list[object]]  # what, on how many items, the command
 
 def measure(command: list[object]) -> tuple[float, float]:
     """Seconds from start to exit, and peak megabytes on Linux."""
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", WATCHER, *map(str, command)], capture_output=True, text=True
-    )
+    watched = [sys.executable, "-S", "-c", WATCHER, *map(str, command)]
+    done, seconds = timed(lambda: subprocess.run(watched, capture_output=True, text=True))
     if done.returncode:
         raise click.ClickException(done.stderr)
-    return time.perf_counter() - start, int(done.stdout) * 1024 / 1e6
+    return seconds, int(done.stdout) * 1024 / 1e6
 
 
 def pictures(source: Path, count: int, folder: Path) -> Path:

@@ -8,7 +8,6 @@ The OpenBLAS inside faiss may not know a recent processor and fall back to slow 
 kernels printed differ from NumPy's, set OPENBLAS_CORETYPE to NumPy's.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +16,7 @@ from itertools import product
 import click
 import faiss
 import numpy as np
-from harness import hardware, print_table
+from harness import hardware, print_table, time_repeats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from hod_edge import _native
@@ -72,12 +71,7 @@ def faiss_through_blas() -> Iterator[None]:
 
 def seconds(call: Callable[[], object]) -> float:
     """The best of a few runs."""
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return float(time_repeats(call, REPEATS).min())
 
 
 def batch_us(search: Callable, queries: np.ndarray, k: int) -> float:

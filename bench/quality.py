@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,12 +11,12 @@ from typing import Any
 
 import click
 import numpy as np
-from harness import hardware, print_table
+from harness import hardware, print_table, timed
 from peers import LastStage, detectors
 from PIL import Image, ImageFilter
 from problems import SUITES, Problem
 
-from hod_edge import Detector, fit
+from hod_edge import fit
 from hod_edge.backends.encoder import CpuEncoder
 from hod_edge.bank.variant import bank_rows, encode_rows, scores_against
 from hod_edge.cli.output import plain_messages
@@ -66,9 +65,11 @@ def ours(
     problem: Problem, tests: list[ImageStack], options: dict[str, Any], ablate: bool
 ) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        path, start = Path(folder, "model.hod"), time.perf_counter()
-        detector: Detector = fit(problem.train, output=path, progress=False, **options)
-        seconds, size = time.perf_counter() - start, path.stat().st_size
+        path = Path(folder, "model.hod")
+        detector, seconds = timed(
+            lambda: fit(problem.train, output=path, progress=False, **options)
+        )
+        size = path.stat().st_size
     settings, variant = detector.model.settings, detector.model.variants["fp32"]
     encode = CpuEncoder(variant.graph)
     encoded = [encode_rows(encode, test, np.arange(len(test))) for test in tests]

@@ -4,13 +4,12 @@ The peer is installed apart: pip install --no-deps ood-detection fastcore
 """
 
 import io
-import time
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 import click
 import numpy as np
-from harness import hardware, print_table
+from harness import hardware, print_table, timed
 from ood_detection.core import OODMetric as PeerMetric
 from sklearn.datasets import make_blobs
 from threadpoolctl import threadpool_limits
@@ -24,9 +23,7 @@ def fit_and_score(
 ) -> tuple[np.ndarray, float]:
     """The scores, and the seconds that fitting and scoring took together."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the peer's progress
-        start = time.perf_counter()
-        scores = metric(train, labels).compute_rmd(queries)
-    return scores, time.perf_counter() - start
+        return timed(lambda: metric(train, labels).compute_rmd(queries))
 
 
 def compare(name: str, samples: int, dim: int, classes: int) -> dict[str, object]:

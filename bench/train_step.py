@@ -1,12 +1,11 @@
 """Time a step of the paper's CIFAR recipe and its parts, and project the whole run."""
 
-import time
 from collections.abc import Callable
 
 import click
 import numpy as np
 import torch
-from harness import hardware, print_table
+from harness import hardware, print_table, time_repeats
 from study.methods import METHODS, Run, train_resnet
 
 from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
@@ -17,12 +16,14 @@ WIDTH = 512  # of ResNet-18's features
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
+    """The mean, waiting for a GPU after each repeat."""
+
+    def finished() -> None:
         work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / repeats
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+
+    return float(time_repeats(finished, repeats).mean())
 
 
 @click.command(help=__doc__)

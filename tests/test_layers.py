@@ -106,3 +106,8 @@ def test_a_fit_imports_no_study_code(tmp_path):
     assert "hod_edge.training.loop" in names
     study = ("study", "npos", "cider", "sphericalhead", "euclideanhead", "frozenfeatures")
     assert [name for name in names if any(word in name.lower() for word in study)] == []
+
+
+def test_only_the_harness_reads_the_wall_clock():
+    readers = [path.name for path in BENCH.rglob("*.py") if "perf_counter" in path.read_text()]
+    assert readers == ["harness.py"]

@@ -1,9 +1,9 @@
 """One way of scoring images, measured on every test set."""
 
-import time
 from typing import Any
 
 import numpy as np
+from harness import durations
 
 from hod_edge.statistics import metrics
 from study.neighbours import make_index, nearest, tune_k
@@ -48,9 +48,7 @@ def measure_knn(splits: Splits, points: np.ndarray, curvature: float) -> Row:
 
 def time_search(splits: Splits, points: np.ndarray, curvature: float, k: int) -> float:
     """Median microseconds for one known image's query, from Python, on one thread."""
-    index, times = make_index(points[splits.rows["train"]], curvature), []
-    for query in points[splits.rows["test"]][:_TIMED_QUERIES, None]:
-        start = time.perf_counter()
-        index.search(query, k)
-        times.append(time.perf_counter() - start)
-    return round(1e6 * float(np.median(times)), 1)
+    index = make_index(points[splits.rows["train"]], curvature)
+    queries = list(points[splits.rows["test"]][:_TIMED_QUERIES, None])
+    times = durations({"search": lambda n: index.search(queries[n], k)}, len(queries), warm_up=0)
+    return round(1e6 * float(np.median(times["search"])), 1)
