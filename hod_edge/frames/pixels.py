@@ -10,6 +10,7 @@ from PIL import Image
 from hod_edge.errors import HodError
 from hod_edge.frames.decode import check_size, image_array, read_image
 from hod_edge.frames.device import CudaArray, DeviceArray, device_array
+from hod_edge.frames.levels import FULL_RANGE, Levels
 from hod_edge.frames.resize import resize
 
 Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
@@ -21,13 +22,15 @@ class Pixels(NamedTuple):
 
     array: Any  # a NumPy array or, for the CUDA back end only, a DeviceArray
     bgr: bool = False
+    levels: Levels = FULL_RANGE
 
     def cropped(self, region: Region) -> "Pixels":
         if region == WHOLE_FRAME:
             return self
         left, top, right, bottom = region
         height, width = self.array.shape[:2]
-        return Pixels(self.array[_span(top, bottom, height), _span(left, right, width)], self.bgr)
+        array = self.array[_span(top, bottom, height), _span(left, right, width)]
+        return Pixels(array, self.bgr, self.levels)
 
     def resized(self, size: int, out: np.ndarray | None = None) -> np.ndarray:
         if isinstance(self.array, DeviceArray):
@@ -35,7 +38,7 @@ class Pixels(NamedTuple):
                 "The frame is in GPU memory, and this runs on the CPU. Copy it to a NumPy array, "
                 'or open the detector with device="cuda".'
             )
-        return resize(self.array, size, bgr=self.bgr, out=out)
+        return resize(self.array, size, bgr=self.bgr, levels=self.levels, out=out)
 
 
 Frame = np.ndarray | Image.Image | str | os.PathLike[str] | CudaArray | Pixels

@@ -4,6 +4,7 @@ import numpy as np
 
 from hod_edge import _native
 from hod_edge.errors import HodError
+from hod_edge.frames.levels import FULL_RANGE, Levels, check_levels
 
 # Within these, weights fit 16 bits and the sums in taps.h stay exact.
 MAX_SIZE = 16_384
@@ -11,7 +12,12 @@ MAX_SIDE = 1 << 19
 
 
 def resize(
-    pixels: np.ndarray, size: int, *, bgr: bool = False, out: np.ndarray | None = None
+    pixels: np.ndarray,
+    size: int,
+    *,
+    bgr: bool = False,
+    levels: Levels = FULL_RANGE,
+    out: np.ndarray | None = None,
 ) -> np.ndarray:
     """Stretch an image to `size` x `size`, as uint8 RGB.
 
@@ -19,14 +25,17 @@ def resize(
 
     Args:
         pixels: uint8 or uint16, (height, width, channels), with any strides. One channel is grey
-            and a fourth is ignored. 16-bit samples are divided by 257 and rounded.
+            and a fourth is ignored.
         size: Side of the result.
         bgr: Whether the first channel is blue.
+        levels: The 16-bit values that become 0 and 255. Each sample is clamped, scaled and rounded
+            before any averaging.
         out: A contiguous uint8 array, (size, size, 3), to fill and return.
     """
     if not 1 <= size <= MAX_SIZE:
         raise HodError(f"Cannot resize to {size} pixels. Choose a size from 1 to {MAX_SIZE}.")
     check_shape(pixels.shape)
+    check_levels(levels)
     if out is None:
         out = np.empty((size, size, 3), np.uint8)
     elif out.shape != (size, size, 3) or out.dtype != np.uint8 or not out.flags.carray:
@@ -34,7 +43,7 @@ def resize(
 
     if not (pixels.dtype.isnative and pixels.flags.aligned):
         pixels = pixels.astype(pixels.dtype.newbyteorder("="))
-    _fill(out, pixels[..., 2::-1] if bgr else pixels)
+    _fill(out, pixels[..., 2::-1] if bgr else pixels, levels)
     return out
 
 
@@ -47,16 +56,16 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def _fill(out: np.ndarray, pixels: np.ndarray) -> None:
+def _fill(out: np.ndarray, pixels: np.ndarray, levels: Levels) -> None:
     """Present any layout to the loops as what they read fast: rows of interleaved samples."""
     row_step, pixel_step, channel_step = map(abs, pixels.strides)
     if pixels.shape[2] > 1 and channel_step > pixels.itemsize:
         grey = np.empty_like(out)
         for channel in range(3):
-            _fill(grey, pixels[..., channel : channel + 1])
+            _fill(grey, pixels[..., channel : channel + 1], levels)
             out[..., channel] = grey[..., 0]
     elif 0 < row_step < pixel_step:
-        _native.resize(pixels.swapaxes(0, 1), out)
+        _native.resize(pixels.swapaxes(0, 1), out, *levels)
         out[...] = out.swapaxes(0, 1)
     else:
-        _native.resize(pixels, out)
+        _native.resize(pixels, out, *levels)

@@ -25,7 +25,7 @@ class _Picture(ctypes.Structure):
     _fields_ = (
         ("red", ctypes.c_void_p),
         *fields(ctypes.c_longlong, "row_step pixel_step channel_step"),
-        *fields(ctypes.c_int, "height width sample_bytes"),
+        *fields(ctypes.c_int, "height width sample_bytes black white"),
     )
 
 
@@ -77,7 +77,8 @@ class CudaResize:
             channel_step = 0
         elif frame.bgr:
             red, channel_step = red + 2 * channel_step, -channel_step
-        picture = _Picture(red, row_step, pixel_step, channel_step, height, width, array.itemsize)
+        steps = row_step, pixel_step, channel_step
+        picture = _Picture(red, *steps, height, width, array.itemsize, *frame.levels)
         ctypes.memmove(staging.picture.address, ctypes.byref(picture), staging.picture.nbytes)
         self._stream.copy(self._picture.address, staging.picture.address, self._picture.nbytes)
 

@@ -1,4 +1,4 @@
-// hod_edge._native. Its only callers are search/index.py and images/resize.py, which check values.
+// hod_edge._native. Its only callers are search/index.py and frames/resize.py, which check values.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
@@ -36,20 +36,22 @@ void search(const hod::Index& index, const Tangents& queries, size_t threads,
 }
 
 template <class Sample>
-void resize_samples(const Pixels& pixels, const Picture& out) {
+void resize_samples(const Pixels& pixels, const Picture& out, hod::Levels levels) {
   const hod::Image<Sample> image{static_cast<const Sample*>(pixels.data()),
                                  int(pixels.shape(0)),
                                  int(pixels.shape(1)),
                                  ptrdiff_t(pixels.stride(0)),
                                  ptrdiff_t(pixels.stride(1)),
-                                 pixels.shape(2) == 1 ? 0 : int(pixels.stride(2))};
+                                 pixels.shape(2) == 1 ? 0 : int(pixels.stride(2)),
+                                 levels};
   nb::gil_scoped_release release;
   hod::resize(image, int(out.shape(0)), out.data());
 }
 
-void resize(const Pixels& pixels, const Picture& out) {
-  if (pixels.dtype() == nb::dtype<uint8_t>()) return resize_samples<uint8_t>(pixels, out);
-  if (pixels.dtype() == nb::dtype<uint16_t>()) return resize_samples<uint16_t>(pixels, out);
+void resize(const Pixels& pixels, const Picture& out, int black, int white) {
+  const hod::Levels levels = hod::make_levels(black, white);
+  if (pixels.dtype() == nb::dtype<uint8_t>()) return resize_samples<uint8_t>(pixels, out, levels);
+  if (pixels.dtype() == nb::dtype<uint16_t>()) return resize_samples<uint16_t>(pixels, out, levels);
   throw nb::type_error("pixels must be uint8 or uint16");
 }
 
@@ -70,5 +72,5 @@ NB_MODULE(_native, module) {
       .def_static("nbytes", hod::Index::nbytes, "count"_a, "dim"_a);
   module.def("first_row_beyond", first_row_beyond, "tangents"_a, "norm"_a);
 
-  module.def("resize", resize, "pixels"_a.noconvert(), "out"_a.noconvert());
+  module.def("resize", resize, "pixels"_a.noconvert(), "out"_a.noconvert(), "black"_a, "white"_a);
 }

@@ -5,6 +5,7 @@ import pytest
 
 from hod_edge import HodError, LorentzIndex, geometry
 from hod_edge.frames.pixels import Pixels, as_pixels
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.scoring.novelty import Novelty, tangents
 
 pytest.importorskip("cuda.bindings")
@@ -128,6 +129,17 @@ def test_resize_gives_the_cpus_bytes(stream, on_device, scene, layout):
         expected = as_pixels(view, bgr).resized(23)
         for frame in (view, on_device(stream, base, view)):
             np.testing.assert_array_equal(resized(stream, as_pixels(frame, bgr), 23), expected)
+
+
+@pytest.mark.parametrize("levels", [(0, 4095), (7775, 8525), (8000, 8001)])
+def test_resize_applies_the_cpus_levels(stream, on_device, scene, levels):
+    preprocessing = Preprocessing(23, (0.1, 0.0, 0.9, 0.8), levels)
+    for array in (scene, scene.astype(np.uint16) * 35):
+        expected = preprocessing(as_pixels(array))
+        assert np.ptp(expected) > 100
+        for frame in (array, on_device(stream, array, array)):
+            view = preprocessing.view(as_pixels(frame))
+            np.testing.assert_array_equal(resized(stream, view, 23), expected)
 
 
 @pytest.mark.parametrize("shape", [(1080, 1920, 3), (4099, 4111, 1), (1, 100_003, 1)])

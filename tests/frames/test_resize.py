@@ -1,8 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_sample_image
 
@@ -64,6 +65,34 @@ def test_every_16_bit_value_scales_by_257():
     assert (resize(ramp, 256) == np.round(ramp / 257)).all()
 
 
+@given(ends=st.sets(st.integers(0, 65535), min_size=2, max_size=2))
+@example(ends={0, 1})
+@example(ends={65534, 65535})
+@example(ends={0, 4095})
+def test_every_16_bit_value_follows_the_documented_levels(ends):
+    (black, white), ramp = sorted(ends), np.arange(65536).reshape(256, 256, 1)
+    within, gain = ramp.clip(black, white) - black, -(-(255 << 24) // (white - black))
+    result = resize(ramp.astype(np.uint16), 256, levels=(black, white))
+    assert (result == (within * gain + (1 << 23)) >> 24).all()
+    assert abs(result - within * 255 / (white - black)).max() < 0.504
+
+
+@pytest.mark.parametrize("size", [5, 200])
+def test_levels_come_before_averaging_and_leave_8_bits_alone(size):
+    deep, levels = noise((96, 96, 3), np.uint16), (20_000, 30_000)
+    shallow = resize(deep, 96, levels=levels)
+    for layout in (np.asarray, np.rot90, LAYOUTS["planar"]):
+        expected = resize(layout(shallow), size)
+        assert (resize(layout(deep), size, levels=levels) == expected).all()
+        assert (resize(layout(shallow), size, levels=levels) == expected).all()
+
+
+@pytest.mark.parametrize("levels", [(5, 5), (9, 3), (-1, 9), (0, 65536)])
+def test_refuses_impossible_levels(levels):
+    with pytest.raises(HodError, match="Levels are"):
+        resize(noise((4, 4, 1), np.uint16), 4, levels=levels)
+
+
 @pytest.mark.parametrize("size", [16, 64, 128])
 def test_formats_of_one_picture_agree(size):
     rgba = noise((45, 97, 4))
@@ -111,10 +140,11 @@ def test_layout_changes_nothing(layout, dtype):
 @pytest.mark.parametrize("limit", _native.Isa)
 def test_every_instruction_set_gives_the_same_bytes(limit):
     images = [noise((481, 643, 3)), noise((20, 333, 4), np.uint16), noise((32, 32, 1))]
-    expected, best = [resize(image, 64) for image in images], _native.active_isa()
+    resized = partial(resize, size=64, levels=(900, 50_000))
+    expected, best = list(map(resized, images)), _native.active_isa()
     _native.limit_isa(limit)
     try:
-        assert np.array_equal([resize(image, 64) for image in images], expected)
+        assert np.array_equal(list(map(resized, images)), expected)
     finally:
         _native.limit_isa(best)
 

@@ -59,7 +59,7 @@ bool resize_is_exact(int height, int width, int channels, int direction, int siz
   for (Sample& sample : samples) sample = Sample(generator());
   const hod::Image<Sample> image{direction > 0 ? &samples.front() : &samples.back(), height, width,
                                  direction * width * channels, direction * channels,
-                                 channels > 1 ? direction : 0};
+                                 channels > 1 ? direction : 0, hod::make_levels(900, 50000)};
   std::vector<uint8_t> out(size * size * 3);
   hod::resize(image, size, out.data());
 
@@ -72,7 +72,7 @@ bool resize_is_exact(int height, int width, int channels, int direction, int siz
     for (int y = rows.first; y <= rows.last; ++y)
       for (int x = columns.first; x <= columns.last; ++x)
         sum += int64_t(weight(rows, y)) * weight(columns, x) *
-               hod::level(channel[y * image.row_step + x * image.pixel_step]);
+               hod::level(channel[y * image.row_step + x * image.pixel_step], image.levels);
     if (out[i] != (2 * sum + total) / (2 * total)) return false;
   }
   return true;

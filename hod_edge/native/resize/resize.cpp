@@ -40,7 +40,7 @@ void resize(const Image<Sample>& image, int size, uint8_t* out) {
   Scratch<uint16_t> body_sums(run_length);
   Scratch<int64_t> pixel_sums(3 * size + 1);
   const ResizePlan plan{down, across, image.row_step, image.pixel_step, image.channel_step,
-                        run_length, taps_across.data(), blended.data(),
+                        image.levels, run_length, taps_across.data(), blended.data(),
                         blended.data() + first_pixel, body_sums.data(), pixel_sums.data()};
   with_active_isa([&](auto isa) { resize_loops<isa.value>(plan, top_run, out); });
 }

@@ -8,6 +8,7 @@ struct Picture {
   const char* red;  // of the top left pixel
   long long row_step, pixel_step, channel_step;
   int height, width, sample_bytes;
+  int black, white;
 };
 
 // The picture is described in device memory, so that one captured launch serves every frame.
@@ -18,27 +19,28 @@ struct Resize {
 };
 
 template <class Sample>
-HOD_SHARED int level_at(const char* sample) {
-  return level(*reinterpret_cast<const Sample*>(sample));
+HOD_SHARED int level_at(const char* sample, Levels levels) {
+  return level(*reinterpret_cast<const Sample*>(sample), levels);
 }
 
 template <class Sample>
-HOD_SHARED int blend_row(const char* row, long long step, Taps taps) {
+HOD_SHARED int blend_row(const char* row, long long step, Taps taps, Levels levels) {
   int body = 0;
 #pragma unroll 4
-  for (int x = taps.first + 1; x < taps.last; ++x) body += level_at<Sample>(row + x * step);
-  return taps.head * level_at<Sample>(row + taps.first * step) + taps.body * body +
-         taps.tail * level_at<Sample>(row + taps.last * step);
+  for (int x = taps.first + 1; x < taps.last; ++x) body += level_at<Sample>(row + x * step, levels);
+  return taps.head * level_at<Sample>(row + taps.first * step, levels) + taps.body * body +
+         taps.tail * level_at<Sample>(row + taps.last * step, levels);
 }
 
 template <class Sample>
 HOD_SHARED long long blend(const Picture& picture, int channel, Taps down, Taps across) {
+  const Levels levels = make_levels(picture.black, picture.white);
   long long sum = 0;
   for (int y = down.first; y <= down.last; ++y) {
     const int ends = (y == down.first) * down.head + (y == down.last) * down.tail;
     const long long weight = y > down.first && y < down.last ? down.body : ends;
     const char* row = picture.red + y * picture.row_step + channel * picture.channel_step;
-    sum += weight * blend_row<Sample>(row, picture.pixel_step, across);
+    sum += weight * blend_row<Sample>(row, picture.pixel_step, across, levels);
   }
   return sum;
 }

@@ -16,6 +16,7 @@ struct Image {
   int height, width;
   ptrdiff_t row_step, pixel_step;
   int channel_step;  // from red to green to blue: 1, -1, or 0 for grey
+  Levels levels;
 };
 
 // Writes size x size packed RGB pixels. Sample is uint8_t or uint16_t.
@@ -28,6 +29,7 @@ struct ResizePlan {
   Axis down, across;
   ptrdiff_t row_step, pixel_step;
   int channel_step;
+  Levels levels;
   size_t run_length;
   const Taps* taps_across;
   int32_t* blended;            // scratch: one run, and room to read a whole vector at its end

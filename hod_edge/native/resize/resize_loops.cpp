@@ -11,24 +11,25 @@ constexpr int kBodyRows = 256;
 constexpr ptrdiff_t kCacheLine = 64;
 
 template <int kRows, bool kFresh, class Sample>
-void add_rows(const Sample* __restrict run, ptrdiff_t step, size_t length,
+void add_rows(const Sample* __restrict run, ptrdiff_t step, size_t length, Levels levels,
               uint16_t* __restrict sums) {
   for (size_t i = 0; i < length; ++i) {
     uint16_t sum = kFresh ? 0 : sums[i];
-    for (int row = 0; row < kRows; ++row) sum += level((run + row * step)[i]);
+    for (int row = 0; row < kRows; ++row) sum += level((run + row * step)[i], levels);
     sums[i] = sum;
   }
 }
 
 // Several rows at a time, which saves most loads and stores of the sums.
 template <class Sample>
-void sum_rows(const Sample* run, int rows, ptrdiff_t step, size_t length, uint16_t* sums) {
+void sum_rows(const Sample* run, int rows, ptrdiff_t step, size_t length, Levels levels,
+              uint16_t* sums) {
   int row = (rows - 1) % 4 + 1;
-  if (row == 1) add_rows<1, true>(run, step, length, sums);
-  if (row == 2) add_rows<2, true>(run, step, length, sums);
-  if (row == 3) add_rows<3, true>(run, step, length, sums);
-  if (row == 4) add_rows<4, true>(run, step, length, sums);
-  for (; row < rows; row += 4) add_rows<4, false>(run + row * step, step, length, sums);
+  if (row == 1) add_rows<1, true>(run, step, length, levels, sums);
+  if (row == 2) add_rows<2, true>(run, step, length, levels, sums);
+  if (row == 3) add_rows<3, true>(run, step, length, levels, sums);
+  if (row == 4) add_rows<4, true>(run, step, length, levels, sums);
+  for (; row < rows; row += 4) add_rows<4, false>(run + row * step, step, length, levels, sums);
 }
 
 template <class Sample>
@@ -39,11 +40,13 @@ void blend_rows(const ResizePlan& plan, const Sample* top_run, Taps taps) {
   int32_t* __restrict blended = plan.blended;
   // No weight exceeds twice the output size, and saying so allows 16-bit multiplies.
   const uint16_t head = taps.head, body = taps.body, tail = taps.tail;
+  const Levels levels = plan.levels;
 
-  for (size_t i = 0; i < length; ++i) blended[i] = head * level(first[i]) + tail * level(last[i]);
+  for (size_t i = 0; i < length; ++i)
+    blended[i] = head * level(first[i], levels) + tail * level(last[i], levels);
   for (int row = taps.first + 1; row < taps.last; row += kBodyRows) {
     const int rows = taps.last - row < kBodyRows ? taps.last - row : kBodyRows;
-    sum_rows(top_run + row * plan.row_step, rows, plan.row_step, length, plan.body_sums);
+    sum_rows(top_run + row * plan.row_step, rows, plan.row_step, length, levels, plan.body_sums);
     for (size_t i = 0; i < length; ++i) blended[i] += body * plan.body_sums[i];
   }
 }

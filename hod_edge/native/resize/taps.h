@@ -53,13 +53,28 @@ HOD_SHARED Taps taps_at(Axis axis, int index) {
   return axis.source >= axis.target ? area_taps(axis, index) : bilinear_taps(axis, index);
 }
 
-// A sample on the scale 0 to 255.
-HOD_SHARED unsigned char level(unsigned char sample) { return sample; }
+// Takes the 16-bit values from black to black + range onto 0 to 255.
+struct Levels {
+  unsigned short black, range;
+  unsigned short gain_high, gain_low;  // the halves of gain = ceil(255 * 2^24 / range)
+};
 
-// sample / 257 rounded, without leaving 16 bits: sample = 257 high + (low - high).
-HOD_SHARED unsigned short level(unsigned short sample) {
-  const short high = short(sample >> 8), excess = short((sample & 255) - high);
-  return (unsigned short)(high + (excess > 128) - (excess < -128));
+HOD_SHARED Levels make_levels(int black, int white) {
+  typedef unsigned short Half;
+  const unsigned range = white - black, gain = ((255u << 24) + range - 1) / range;
+  return {Half(black), Half(range), Half(gain >> 16), Half(gain)};
+}
+
+// A sample on the scale 0 to 255.
+HOD_SHARED unsigned char level(unsigned char sample, Levels) { return sample; }
+
+// (clamp(sample - black, 0, range) * gain + 2^23) >> 24, in steps that fit 16-bit vector lanes.
+HOD_SHARED unsigned short level(unsigned short sample, Levels levels) {
+  typedef unsigned short Half;
+  const Half above = Half((sample > levels.black ? sample : levels.black) - levels.black);
+  const Half within = above < levels.range ? above : levels.range;
+  const Half carried = Half(unsigned(within) * levels.gain_low >> 16);
+  return Half(Half(within * levels.gain_high) + carried + 128) >> 8;
 }
 
 // sum / total with halves rounded up, where total is the product of both axes' totals. The extra
