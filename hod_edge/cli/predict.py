@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from hod_edge.cli.output import device_option, json_option, printable
-from hod_edge.data.sources import image_files
+from hod_edge.data.folders import is_video_file, media_files
 from hod_edge.data.stack import map_ahead
 from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError
@@ -21,7 +21,7 @@ from hod_edge.frames.pixels import Pixels, as_pixels
 @json_option
 def predict(model: Path, paths: tuple[Path, ...], device: str, as_json: bool) -> None:
     """Give a verdict on each image, or on every image under each folder."""
-    files = [file for path in paths for file in (image_files(path) if path.is_dir() else [path])]
+    files = [file for path in paths for file in (media_files(path) if path.is_dir() else [path])]
     unreadable = 0
     with Detector(model, device=device) as detector:
         for file, pixels in zip(files, map_ahead(_read, files), strict=True):
@@ -41,6 +41,8 @@ def predict(model: Path, paths: tuple[Path, ...], device: str, as_json: bool) ->
 
 
 def _read(file: Path) -> Pixels | HodError:
+    if is_video_file(file):
+        return HodError(f"{file} is a video. Judge its frames with `hod-edge watch`.")
     try:
         return as_pixels(file)
     except HodError as error:

@@ -4,27 +4,25 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from hod_edge import sample
-from hod_edge.data.labels import ONE_CLASS
+from hod_edge.data.folders import is_video_file, labelled_files
+from hod_edge.data.labels import ONE_CLASS, normalised
 from hod_edge.data.lists import LIST_SUFFIXES, read_list
 from hod_edge.data.npz import Npz
-from hod_edge.data.video import VIDEO_SUFFIXES, Recording
+from hod_edge.data.video import Recording
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.decode import SUFFIXES
 from hod_edge.frames.pixels import Frame, Pixels, as_pixels
 
 _FORMS = "a folder of images, a video, an .npz file, an image list (.txt), cifar10 or cifar100"
-_TRAINING = {"train", "training"}
-_HELD_OUT = {"test", "testing", "val", "valid", "validation"}
-# Listed although they cannot be read, so that they are reported and not silently passed over.
-_OTHER_IMAGES = {".avif", ".dng", ".heic", ".heif", ".jp2", ".jxl"}
 
 
 class Sample(NamedTuple):
@@ -41,6 +39,7 @@ class Source:
     count: int | None
     in_time_order: bool = False
     is_sample: bool = False  # the embedded one, which makes a model a demo
+    parts: tuple["Source", ...] = ()  # the videos and runs of images that a folder joins
 
 
 @dataclass(frozen=True)
@@ -62,16 +61,17 @@ def open_source(data: Data, split: str = "train") -> Source:
         raise HodError(f"Data is given as a path, not as {type(data).__name__}.")
     path, suffix = Path(data), Path(data).suffix.lower()
     if path.is_dir() and data != "":  # an unset shell variable is not the working folder
-        return _listed(_folder(path))
+        return _folder(path)
     if not path.is_file():
         if named := re.fullmatch(r"(cifar100?)(?::(\w+))?", str(data).lower()):
             return _benchmark(named[1], named[2] or split)
-        raise HodError(f"{data or 'An empty path'} does not exist. Give {_FORMS}.")
+        fault = "is a pipe or a device" if data and path.exists() else "does not exist"
+        raise HodError(f"{data or 'An empty path'} {fault}. Give {_FORMS}.")
     if suffix in SUFFIXES:
         return _listed([_sample(path.name, ONE_CLASS, path)])
     if suffix in LIST_SUFFIXES:
         return _image_list(path)
-    if suffix in VIDEO_SUFFIXES:
+    if is_video_file(path):
         return _video(path)
     if suffix == ".npz":
         return _npz(path)
@@ -82,36 +82,8 @@ def from_arrays(images: np.ndarray, labels: Sequence[object] | np.ndarray) -> So
     return _listed(list(_numbered(images, labels)))
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The images under `folder`, hidden ones aside, with frame9 before frame10."""
-
-    def natural(path: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", path.as_posix())
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
-    try:
-        files = sorted(_walk(folder, frozenset()), key=lambda path: (natural(path), path))
-    except OSError as error:
-        raise HodError(f"Cannot list {error.filename}: {error.strerror}.") from error
-    if not files:
-        raise HodError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))}).")
-    return files
-
-
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # a link back up the tree
-        return
-    for path in folder.iterdir():
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            yield from _walk(path, above | {real})
-        elif path.suffix.lower() in SUFFIXES | _OTHER_IMAGES:
-            yield path
-
-
 def _sample(name: str, label: str, frame: Frame) -> Sample:
-    return Sample(name, label, partial(as_pixels, frame))
+    return Sample(name, normalised(label), partial(as_pixels, frame))
 
 
 def _numbered(images: Iterable[np.ndarray], labels: Iterable[object]) -> Iterator[Sample]:
@@ -123,24 +95,26 @@ def _listed(samples: list[Sample]) -> Source:
     return Source(samples, len(samples))
 
 
-def _folder(folder: Path) -> list[Sample]:
-    names = [path.relative_to(folder) for path in image_files(folder)]
-    classes = {name.parts[0] for name in names if name.parent.parts}
-    training = [name for name in classes if name.lower() in _TRAINING]
-    if training and _HELD_OUT & {name.lower() for name in classes}:
-        raise HodError(
-            f"{folder} holds splits, not classes. Name one of them, such as {folder / training[0]}."
-        )
-    loose = [name for name in names if not name.parent.parts]
-    if classes and loose:
-        raise HodError(
-            f"{folder} holds class folders and also {len(loose)} images of no class, such as "
-            f"{loose[0]}. Move those into a class folder, or out."
-        )
-    return [
-        _sample(name.as_posix(), name.parts[0] if classes else ONE_CLASS, folder / name)
-        for name in names
-    ]
+def _folder(folder: Path) -> Source:
+    parts = []
+    for is_video, files in groupby(labelled_files(folder), lambda file: is_video_file(file[0])):
+        if is_video:
+            parts += [_video_in(folder, name, label) for name, label in files]
+        else:
+            parts.append(_listed([_sample(n.as_posix(), label, folder / n) for n, label in files]))
+    if len(parts) == 1:
+        return parts[0]
+    samples = _Stream(lambda: chain.from_iterable(part.samples for part in parts))
+    return Source(samples, sum(part.count or 0 for part in parts), parts=tuple(parts))
+
+
+def _video_in(folder: Path, name: Path, label: str) -> Source:
+    video = _video(folder / name)
+
+    def renamed(frame: Sample) -> Sample:
+        return Sample((name.parent / frame.name).as_posix(), normalised(label), frame.load)
+
+    return replace(video, samples=_Stream(lambda: map(renamed, video.samples)))
 
 
 def _npz(path: Path) -> Source:

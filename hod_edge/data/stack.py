@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 import threading
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -14,6 +14,8 @@ import numpy as np
 from hod_edge.cores import usable_cores
 from hod_edge.data.sources import Data, Sample, Source, open_source
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.frames.decode import OutOfMemoryError
+from hod_edge.frames.levels import bulk_range, is_narrow
 from hod_edge.frames.pixels import Pixels
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import resize
@@ -51,6 +53,8 @@ def load_each(
     def load(sample: Sample) -> tuple[Sample, _Result | HodError]:
         try:
             return sample, prepare(sample.load())
+        except OutOfMemoryError:
+            raise
         except HodError as error:
             return sample, error
 
@@ -76,6 +80,16 @@ def image_hash(image: np.ndarray) -> int:
     return int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
 
 
+def _depth(pixels: Pixels) -> str:
+    """A 16-bit image is "faint" if its levels leave it dark or nearly flat."""
+    if pixels.array.itemsize == 1:
+        return "8-bit"
+    (black, white), (low, _, high) = pixels.levels, bulk_range(pixels.array)
+    if low == high:
+        return "blank"
+    return "faint" if min(high - black, 4 * (high - low)) <= (white - black) / 4 else "16-bit"
+
+
 class ImageStack:
     """The distinct images of `data`, preprocessed as the encoder sees them.
 
@@ -93,9 +107,11 @@ class ImageStack:
         self._places: list[tuple[int, int, tuple[int, ...], np.dtype]] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         entries: dict[int, tuple[str, str, np.ndarray]] = {}
+        depths: dict[str, list[str]] = defaultdict(list)
         loaded = load_each(source, self._prepare, self.unreadable, "Reading" if progress else None)
         try:
-            for _, sample, (stored, digest, thumbnail) in loaded:
+            for _, sample, (stored, digest, thumbnail, depth) in loaded:
+                depths[depth].append(sample.name)
                 if digest in entries:
                     self.repeats += 1
                     continue
@@ -108,17 +124,30 @@ class ImageStack:
                 f"Cannot keep the resized images in {tempfile.gettempdir()}: {error.strerror}. "
                 "Make room there, or point TMPDIR elsewhere."
             ) from error
+        self._check_depths(depths)
         self.hashes = np.array(list(entries), np.uint64)
         self.names, self.labels, self.thumbnails = map(
             np.array, zip(*entries.values(), strict=True)
         )
 
-    def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray]:
+    def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray, str]:
         pixels = self._preprocessing.view(pixels)
         image = pixels.resized(self.size)
         # Enlarging again when read is cheaper than storing the enlargement.
         stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
-        return stored, image_hash(image), resize(image, _THUMBNAIL)
+        return stored, image_hash(image), resize(image, _THUMBNAIL), _depth(pixels)
+
+    def _check_depths(self, names: dict[str, list[str]]) -> None:
+        """8-bit and 16-bit images are comparable only if the latter fill a sensor's range."""
+        narrow = is_narrow(self._preprocessing.levels)
+        unlike = names["faint"] + names["16-bit"] if narrow else names["faint"]
+        if names["8-bit"] and unlike and (narrow or len(unlike) > len(names["16-bit"])):
+            self._file.close()
+            raise HodError(
+                f"The images mix 8-bit pictures, such as {names['8-bit'][0]}, with 16-bit ones "
+                f"that use only a part of their range, such as {unlike[0]}. No one scale suits "
+                "both. Keep the kind that the camera will give."
+            )
 
     def __len__(self) -> int:
         return len(self._places)
@@ -130,7 +159,7 @@ class ImageStack:
             with self._lock:
                 self._file.seek(offset)
                 stored = np.frombuffer(self._file.read(length), dtype).reshape(shape)
-            resize(stored, self.size, out=image)
+            resize(stored, self.size, levels=self._preprocessing.levels, out=image)
         return images
 
     def batches(self, rows: np.ndarray, progress: str | None = None) -> Iterator[np.ndarray]:

@@ -1,10 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from hod_edge import HodError
 from hod_edge.data import benchmarks
-from hod_edge.data.sources import open_source
+from hod_edge.data.sources import from_arrays, open_source
 
 
 def listing(data, **options):
@@ -51,6 +53,19 @@ def test_flat_folder_is_one_class(put):
     [
         (["train/cat/a.png", "test/cat/b.png"], "holds splits.*train"),
         (["Training/a.png", "Val/b.png"], "holds splits.*Training"),
+        (["images/train/a.png", "images/val/b.png"], "images holds splits.*images/train"),
+        (["training_set/a.png", "test_set/b.png"], "holds splits.*training_set"),
+        (["seg_test/a.png", "seg_train/b.png"], "such as .*seg_train"),
+        (["train2017/a.png", "val2017/b.png"], "holds splits"),
+        (["TrainData/a.png", "Test images/b.png"], "holds splits"),
+        (["nut/train/good/a.png", "nut/test/bent/b.png"], "nut holds splits"),
+        (["good/a.png", "ground_truth/a.png"], "ground_truth holds masks"),
+        (["Data/Images/Normal/a.jpg", "Data/Masks/Anomaly/a.png"], "Masks holds masks"),
+        (["ok/a.jpg", "ok/a_mask.png"], "a_mask.png is the mask"),
+        (["cat/a.png", "dog/b.CR2", "dog/c.NEF"], r"cannot be read, such as dog/b.CR2 \(2 in"),
+        (["a.png", "phone.HEIC"], "cannot be read, such as phone.HEIC"),
+        (["cat/a.png", "dog/b.npy"], "cannot be read"),
+        (["cat/a.png", "b.mp4"], "no class, such as b.mp4"),
         (["cat/a.png", "b.png"], "no class, such as b.png"),
         ([], "holds no images"),
     ],
@@ -60,8 +75,92 @@ def test_ambiguous_folder(put, names, message):
         open_source(put(*names))
 
 
-def test_a_class_may_be_called_train(put):
-    assert [label for _, label in listing(put("bus/a.png", "train/b.png"))] == ["bus", "train"]
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["train"],
+        ["bus", "train"],
+        ["freight train", "test tube"],
+        ["invalid", "valid"],
+        ["train", "valve"],
+        ["mask", "no_mask"],
+        ["caps", "labels"],
+        ["unknown"],
+    ],
+)
+def test_classes_that_only_sound_like_a_layout(put, classes):
+    assert [label for _, label in listing(put(*(f"{c}/a.png" for c in classes)))] == classes
+
+
+@pytest.mark.parametrize(
+    "names, labels",
+    [
+        (["images/a.png", "labels/a.txt"], ["normal"]),
+        (["images/cat/a.png", "images/dog/b.png"], ["cat", "dog"]),
+        (["data/train/cat/a.png", "data/train/dog/b.png"], ["cat", "dog"]),
+        (["ok/monday/a.png", "ok/tuesday/b.png"], ["ok", "ok"]),
+        (["7/monday/a.png"], ["7"]),
+    ],
+)
+def test_a_lone_folder_with_a_generic_name_is_no_class(put, names, labels):
+    assert [label for _, label in listing(put(*names))] == labels
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "ok/@eaDir/a.png/SYNOPHOTO_THUMB_S.jpg",
+        "__MACOSX/ok/a.png",
+        "$RECYCLE.BIN/S-1-5/b.png",
+        "#recycle/b.png",
+        "ok/a.CR2",
+        "mean.npy",
+    ],
+)
+def test_what_is_no_picture_of_its_own_is_passed_over(put, extra):
+    assert listing(put("ok/a.png", extra)) == [("ok/a.png", "ok")]
+
+
+def test_a_fifo_is_never_opened(put):
+    os.mkfifo(fifo := put("a.png") / "b.png")
+    assert listing(fifo.parent) == [("a.png", "normal")]
+    with pytest.raises(HodError, match="is a pipe"):
+        open_source(fifo)
+
+
+def test_a_class_behind_a_broken_link_is_missed(put):
+    (folder := put("cat/a.png")).joinpath("dog").symlink_to("unmounted/dog")
+    with pytest.raises(HodError, match="dog is a link to nothing"):
+        open_source(folder)
+
+
+def test_videos_join_their_class_in_name_order(put, known):
+    cv2 = pytest.importorskip("cv2")
+    folder = put("a/1.png", "a/10.png")
+    for name in ("a/2.avi", "b/2.avi"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        writer = cv2.VideoWriter(str(folder / name), cv2.VideoWriter_fourcc(*"MJPG"), 25, (28, 28))
+        for image in known[0][:2]:
+            writer.write(np.dstack([image] * 3))
+        writer.release()
+    names = ["a/1.png", "a/2.avi#0", "a/2.avi#1", "a/10.png", "b/2.avi#0", "b/2.avi#1"]
+    assert listing(folder) == [(name, name[0]) for name in names]
+    assert np.abs(pixels(folder)[-2:].astype(int) - known[0][:2]).mean() < 8
+
+
+def test_a_damaged_video_in_a_folder_is_named(put):
+    (folder := put("a.png")).joinpath("b.mp4").write_bytes(b"no video")
+    with pytest.raises(HodError, match=r"b\.mp4"):
+        open_source(folder)
+
+
+def test_labels_are_composed_wherever_they_come_from(put, known):
+    label = "me\u0301tal"
+    folder = put(f"{label}/a.png")
+    (folder / "a.txt").write_text(f"{label}/a.png {label}", encoding="utf-8")
+    np.savez(folder / "a.npz", images=known[0][:1], labels=[label])
+    for data in (folder, folder / "a.txt", folder / "a.npz", from_arrays(known[0][:1], [label])):
+        assert listing(data)[0][1] == "m\u00e9tal"
 
 
 @pytest.mark.parametrize("data", ["", "missing", "missing.mp4", __file__, 3])
