@@ -1,8 +1,12 @@
 """How the command line shows errors, warnings, names and tables."""
 
+import io
+import os
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import click
 
@@ -12,6 +16,42 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 device_option = click.option("--device", default="auto", help="auto, cpu or cuda.")
 
 
+class _Results(io.FileIO):
+    """stdout. The command ends at the first failed write: quietly, if the reader has gone."""
+
+    failed = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.failed else super().write(data)
+        except OSError as error:
+            self.failed = True  # or the flush at exit would fail again
+            if isinstance(error, BrokenPipeError):
+                raise SystemExit(1) from error
+            raise click.ClickException(f"Cannot write the output: {error.strerror}.") from error
+
+
+class _Messages(io.FileIO):
+    """stderr. A message that cannot be written is no reason to stop the work."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            return super().write(data)
+        return len(data)
+
+
+def _guard_streams() -> None:
+    """Keep a closed, broken or full stdout or stderr from ending in a traceback."""
+    for name, kind in (("stdout", _Results), ("stderr", _Messages)):
+        stream = getattr(sys, name)
+        if stream is getattr(sys, f"__{name}__"):  # one that the caller has set is left alone
+            raw = kind(stream.fileno(), "w", closefd=False) if stream else kind(os.devnull, "w")
+            encoding = stream.encoding if stream else None
+            buffer = io.BufferedWriter(raw)
+            guarded = io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)
+            setattr(sys, name, guarded)
+
+
 @contextmanager
 def plain_messages() -> Iterator[None]:
     """Show warnings and HodErrors as sentences, without source lines or tracebacks."""
@@ -19,6 +59,7 @@ def plain_messages() -> Iterator[None]:
     def show(message: Warning | str, *_: object, **__: object) -> None:
         click.echo(f"Warning: {printable_lines(str(message))}", err=True)
 
+    _guard_streams()
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
@@ -29,6 +70,10 @@ def plain_messages() -> Iterator[None]:
 
 class PlainGroup(click.Group):
     """Runs its commands under `plain_messages`. In click 8.1, `with_resource` sees no errors."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        _guard_streams()  # before --help and usage errors are printed
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> object:
         with plain_messages():
