@@ -1,8 +1,8 @@
 """hod-edge eval"""
 
 import json
-import sys
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,51 @@ from hod_edge.cli.output import device_option, json_option, print_table, printab
 from hod_edge.data.sources import open_source
 from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError
-from hod_edge.evaluation.compare import compare, judge
+from hod_edge.evaluation.compare import compare
+from hod_edge.evaluation.sets import judge_sets
 from hod_edge.model.file import check_output
 
 
-@click.command("eval")
+class _ManyValues(click.Command):
+    """Reads `--known a b` as `--known a --known b`, since click's options take one value each.
+
+    A bare word belongs to the last such option before it, unless it is the model.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [p for p in self.params if isinstance(p, click.Option) and not p.is_flag]
+        takes_many = {name: option.multiple for option in options for name in option.opts}
+        named: list[str] = []
+        models, owner, options_ended, words = [], None, False, iter(args)
+        for word in words:
+            if word == "--" and not options_ended:
+                options_ended = True
+            elif word.startswith("-") and not options_ended:
+                value = list(islice(words, word in takes_many))
+                if word in takes_many and (not value or value[0].startswith("--")):
+                    raise click.UsageError(f"Option '{word}' requires an argument.", ctx)
+                named += [word, *value]
+                name = word.partition("=")[0]
+                owner = name if takes_many.get(name) else owner
+            elif owner and not word.lower().endswith(".hod"):
+                named.append(f"{owner}={word}")
+            else:
+                models.append(word)
+        return super().parse_args(ctx, [*named, "--", *models])
+
+
+@click.command("eval", cls=_ManyValues)
 @click.argument("model", type=Path)
-@click.option("--known", metavar="DATA", required=True, help="Fresh images of the known classes.")
+@click.option(
+    "--known", metavar="DATA...", required=True, multiple=True, help="Fresh, familiar images."
+)
 @click.option(
     "--unknown", metavar="DATA...", required=True, multiple=True, help="Images to be flagged."
 )
-@click.argument("more_unknown", metavar="", nargs=-1)  # click's options take one value each
 @click.option("--report", type=Path, metavar="FILE.html", help="Also write a page with plots.")
 @click.option(
     "--references",
-    metavar="DATA",
+    metavar="DATA...",
     multiple=True,
     help="What the model was fitted on or taught, for the report to picture.",
 )
@@ -34,9 +64,8 @@ from hod_edge.model.file import check_output
 @json_option
 def evaluate(
     model: Path,
-    known: str,
+    known: tuple[str, ...],
     unknown: tuple[str, ...],
-    more_unknown: tuple[str, ...],
     report: Path | None,
     references: tuple[str, ...],
     device: str,
@@ -45,12 +74,9 @@ def evaluate(
     """Measure MODEL's false alarms and misses."""
     if report:
         _check_report(report)
-    progress = sys.stderr.isatty()
-    sources = {name: open_source(name, "test") for name in (*unknown, *more_unknown)}
     pictured = [open_source(name) for name in references]
     with Detector(model, device=device) as detector:
-        familiar = judge(detector, known, progress=progress)
-        others = {name: judge(detector, data, progress=progress) for name, data in sources.items()}
+        familiar, others = judge_sets(detector, known, unknown, progress=True)
         figures = compare(detector, familiar, others)
         if as_json:
             click.echo(json.dumps(figures))

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hod_edge import Detector, bank_remove, sample
+from hod_edge import Detector, HodWarning, bank_remove, sample
 from hod_edge.data.sources import from_arrays, open_source
-from hod_edge.evaluation.compare import judge
 from hod_edge.evaluation.report.page import write_report
+from hod_edge.evaluation.sets import judge, judge_sets
 from hod_edge.frames.pixels import as_pixels
 
 MARKUP = """<script>alert("$x^$ {{ 7*7 }}")&amp; 猫"""
@@ -67,7 +67,19 @@ def test_the_worst_case_stands_beside_its_reference(tiny, tmp_path, known, train
     references = [open_source(sample.TEST), open_source(sample.TRAIN)]
     write_report(tmp_path / "r.html", tiny, familiar, unknown, references)
     page, worst = Page(tmp_path / "r.html"), familiar.scores.argmax()
-    nearest = familiar.verdicts[worst].neighbours[0]
+    nearest = familiar.images[worst].verdict.neighbours[0]
     assert_pictures(page.embedded("jpeg")[0], known[0][worst])
     assert_pictures(page.embedded("jpeg")[1], training[0][int(nearest.name[1:])])
     assert f"{familiar.flagged_share:.1%} of 400" in page.text and "None." in page.text
+
+
+def test_pictures_come_from_the_right_source(tiny, tmp_path, known, training, write_folder):
+    odd = 255 - known[0][0]
+    first = write_folder(tmp_path / "first", known[0][:20])
+    second = write_folder(tmp_path / "second", [*training[0][:3], odd, *known[0][20:25]])
+    with pytest.warns(HodWarning, match="3 of 29"):
+        sets = judge_sets(tiny, [str(first), str(second)], [str(sample.UNKNOWN)])
+    write_report(tmp_path / "r.html", tiny, *sets)
+    page = Page(tmp_path / "r.html")
+    assert_pictures(page.embedded("jpeg")[0], odd)
+    assert "calibrate the model: 3." in page.text

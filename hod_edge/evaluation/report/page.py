@@ -12,9 +12,10 @@ from hod_edge import geometry
 from hod_edge.atomic import replacing
 from hod_edge.data.sources import Source
 from hod_edge.detector.detector import Detector
-from hod_edge.evaluation.compare import Judged, compare
+from hod_edge.evaluation.compare import compare
 from hod_edge.evaluation.report import plots
 from hod_edge.evaluation.report.pictures import Shown, find_references, show
+from hod_edge.evaluation.sets import Judged
 from hod_edge.model.summary import summarise
 
 _WORST, _PLOTTED = 8, 400  # images of each set
@@ -31,12 +32,12 @@ def write_report(
     sets, threshold = [known, *unknown.values()], detector.threshold
     worst = [_worst(judged, threshold, familiar=judged is known) for judged in sets]
     shown = [
-        show(detector, judged, np.union1d(rows, _spread(len(judged.names))))
-        for judged, rows in zip(sets, worst, strict=True)
+        show(detector, judged, np.union1d(indices, _spread(len(judged.images))))
+        for judged, indices in zip(sets, worst, strict=True)
     ]
     cases = [
-        [_case(detector, judged, own, row, known, shown[0]) for row in rows]
-        for judged, own, rows in zip(sets, shown, worst, strict=True)
+        [_case(detector, judged, own, index, known, shown[0]) for index in indices]
+        for judged, own, indices in zip(sets, shown, worst, strict=True)
     ]
     names = (case["verdict"].neighbours[0].name for group in cases for case in group)
     variant = detector.model.variants[detector.backend.variant]
@@ -66,25 +67,28 @@ def _spread(count: int) -> np.ndarray:
 
 
 def _worst(judged: Judged, threshold: float, familiar: bool) -> np.ndarray:
-    """The rows judged wrongly, the farthest from the threshold first."""
+    """The indices of the images judged wrongly, the farthest from the threshold first."""
     scores = judged.scores
     wrong = np.flatnonzero((scores > threshold) == familiar)
     return wrong[np.argsort(-np.abs(scores[wrong] - threshold), kind="stable")[:_WORST]]
 
 
 def _case(
-    detector: Detector, judged: Judged, own: Shown, row: int, known: Judged, others: Shown
+    detector: Detector, judged: Judged, own: Shown, index: int, known: Judged, others: Shown
 ) -> dict[str, Any]:
     """With the nearest accepted known image, to stand in for a reference without a picture."""
-    place, curvature = int(own.rows.searchsorted(row)), detector.model.settings.curvature
+    place, curvature = int(own.indices.searchsorted(index)), detector.model.settings.curvature
     distances = geometry.distance(own.tangents[place], others.tangents, curvature)
-    distances[known.scores[others.rows] > detector.threshold] = np.inf
+    distances[known.scores[others.indices] > detector.threshold] = np.inf
     nearest = int(distances.argmin())
-    stand_in = {"name": known.names[others.rows[nearest]], "picture": others.thumbnails[nearest]}
+    stand_in = {
+        "name": known.images[others.indices[nearest]].name,
+        "picture": others.thumbnails[nearest],
+    }
     return {
-        "name": judged.names[row],
+        "name": judged.images[index].name,
         "picture": own.thumbnails[place],
-        "verdict": judged.verdicts[row],
+        "verdict": judged.images[index].verdict,
         "stand_in": stand_in if np.isfinite(distances[nearest]) else None,
     }
 

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 from hod_edge.data.sources import Source
 from hod_edge.data.stack import image_hash, load_each
 from hod_edge.detector.detector import Detector
-from hod_edge.evaluation.compare import Judged
+from hod_edge.evaluation.sets import Judged
 from hod_edge.frames.pixels import Pixels
 
 _SIDE = 128
@@ -18,21 +19,23 @@ _SIDE = 128
 
 @dataclass(frozen=True)
 class Shown:
-    """Some `rows` of a judged set, ascending, with their tangents and JPEG thumbnails."""
+    """Some images of a set, by ascending index, with their tangents and JPEG thumbnails."""
 
-    rows: np.ndarray
+    indices: np.ndarray
     tangents: np.ndarray
     thumbnails: list[bytes]
 
 
-def show(detector: Detector, judged: Judged, rows: np.ndarray) -> Shown:
-    wanted = {judged.positions[row] for row in rows}
-    samples = (sample for place, sample in enumerate(judged.source.samples) if place in wanted)
+def show(detector: Detector, judged: Judged, indices: np.ndarray) -> Shown:
     tangents, thumbnails = [], []
-    for _, _, pixels in load_each(replace(judged.source, samples=samples), lambda p: p, []):
-        tangents.append(detector.embed(pixels)[0])
-        thumbnails.append(_thumbnail(detector, pixels))
-    return Shown(rows, np.array(tangents), thumbnails)
+    for _, group in groupby((judged.images[i] for i in indices), lambda image: id(image.source)):
+        images = list(group)
+        wanted = {image.position for image in images}
+        samples = (s for position, s in enumerate(images[0].source.samples) if position in wanted)
+        for _, _, pixels in load_each(Source(samples, None), lambda p: p, []):
+            tangents.append(detector.embed(pixels)[0])
+            thumbnails.append(_thumbnail(detector, pixels))
+    return Shown(indices, np.array(tangents), thumbnails)
 
 
 def find_references(

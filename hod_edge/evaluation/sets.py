@@ -1,0 +1,161 @@
+"""The known and unknown images that a detector may fairly be measured on, with its verdicts."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from hod_edge.data.labels import ONE_CLASS, normalised
+from hod_edge.data.sources import Data, Source, open_source
+from hod_edge.data.stack import image_hash, load_each
+from hod_edge.detector.detector import Detector
+from hod_edge.detector.verdict import Verdict
+from hod_edge.errors import HodError, HodWarning
+from hod_edge.frames.decode import SUFFIXES
+from hod_edge.frames.pixels import Pixels
+from hod_edge.model.model import Model
+
+# Why an image is left out, by its key in the figures, for warnings and errors.
+_REASONS = {
+    "other_class": "of a class that the model does not have",
+    "seen": "used to fit, teach or calibrate the model",
+    "in_both": "given as both known and unknown",
+}
+
+
+@dataclass(frozen=True)
+class JudgedImage:
+    source: Source
+    position: int  # among the source's samples
+    name: str
+    label: str
+    hash: int
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Judged:
+    """The images of a set that count, and how many were left out for each reason."""
+
+    images: list[JudgedImage]
+    unreadable: int
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array([image.verdict.score for image in self.images])
+
+    @property
+    def flagged_share(self) -> float:
+        return float(np.mean([image.verdict.is_ood for image in self.images]))
+
+
+def judge(detector: Detector, data: Data, *, progress: bool = False) -> Judged:
+    """A verdict on every readable image."""
+    source, preprocess = open_source(data, "test"), detector.model.preprocessing
+
+    def hashed(pixels: Pixels) -> tuple[Pixels, int]:
+        return pixels, image_hash(preprocess(pixels))
+
+    unreadable: list[str] = []
+    loaded = load_each(source, hashed, unreadable, "Scoring" if progress else None)
+    images = [
+        JudgedImage(source, position, sample.name, sample.label, digest, detector.predict(pixels))
+        for position, sample, (pixels, digest) in loaded
+    ]
+    return Judged(images, len(unreadable))
+
+
+def judge_sets(
+    detector: Detector, known: Sequence[str], unknown: Sequence[str], *, progress: bool = False
+) -> tuple[Judged, dict[str, Judged]]:
+    """All of `known` as one set, and each of `unknown` by name, less what would bias a figure."""
+    known_sources = list(_known_sources(known))  # a wrong path is refused before any scoring
+    unknown_sources = {name: open_source(name, "test") for name in unknown}
+    parts = [(path, judge(detector, source, progress=progress)) for path, source in known_sources]
+    others = {name: judge(detector, s, progress=progress) for name, s in unknown_sources.items()}
+
+    familiar, foreign = _join(parts, model_classes(detector.model))
+    seen = _seen_hashes(detector.model)
+    familiar = _leave_out(familiar, "--known", "other_class", lambda image: image.label in foreign)
+    familiar = _leave_out(familiar, "--known", "seen", lambda image: image.hash in seen)
+    both = {image.hash for image in familiar.images}
+    both &= {image.hash for other in others.values() for image in other.images}
+
+    def apart(judged: Judged, name: str) -> Judged:
+        return _leave_out(judged, name, "in_both", lambda image: image.hash in both)
+
+    return apart(familiar, "--known"), {name: apart(other, name) for name, other in others.items()}
+
+
+def model_classes(model: Model) -> set[str]:
+    return set(map(normalised, model.classes))
+
+
+def _seen_hashes(model: Model) -> set[int]:
+    """Of the images that shaped the network, the bank or the threshold."""
+    return {*model.trained_on.tolist(), *model.variants["fp32"].calibration.hashes.tolist()}
+
+
+def _known_sources(names: Sequence[str]) -> Iterator[tuple[Path, Source]]:
+    """Each source once, after the folder that may name its class. A folder's files form one."""
+    sources = {Path(os.path.abspath(n)): open_source(n, "test") for n in names}  # noqa: PTH100
+    files: dict[Path, list[Source]] = {}
+    for path, source in sources.items():
+        is_image = path.is_file() and path.suffix.lower() in SUFFIXES
+        if (is_image or path.is_dir()) and not sources.keys().isdisjoint(path.parents):
+            continue  # part of a folder that is given too
+        if is_image:
+            files.setdefault(path.parent, []).append(source)
+        else:
+            yield (path if path.is_dir() else path.parent), source
+    for folder, singles in files.items():
+        yield folder, Source([sample for one in singles for sample in one.samples], len(singles))
+
+
+def _join(parts: Sequence[tuple[Path, Judged]], classes: set[str]) -> tuple[Judged, set[str]]:
+    """One set, in which `test/*` has the labels of `test`, and the labels foreign to the model.
+
+    Unless some label is one of `classes`, labels such as "day" and "night" are taken for no class.
+    """
+    class_parents = {folder.parent for folder, _ in parts if normalised(folder.name) in classes}
+    unlabelled = all(image.label == ONE_CLASS for _, part in parts for image in part.images)
+    if unlabelled and len({folder for folder, _ in parts}) > 1 and not class_parents:
+        class_parents = {folder.parent for folder, _ in parts}
+    images, labels = [], set()
+    for folder, part in parts:
+        own = {image.label for image in part.images}
+        own = set() if own == {ONE_CLASS} else own
+        if folder.parent in class_parents and not own & classes:
+            label = normalised(folder.name)
+            images += [replace(i, name=f"{label}/{i.name}", label=label) for i in part.images]
+            labels.add(label)
+        else:
+            images += part.images
+            labels |= own
+    if labels and not labels & classes:
+        warnings.warn(
+            f"No label among the known images, such as {min(labels)!r}, is a class of the model. "
+            "All are taken to be familiar.",
+            HodWarning,
+            stacklevel=3,
+        )
+    foreign = labels - classes - {ONE_CLASS} if labels & classes else set()
+    return Judged(images, sum(part.unreadable for _, part in parts)), foreign
+
+
+def _leave_out(
+    judged: Judged, name: str, reason: str, unfit: Callable[[JudgedImage], bool]
+) -> Judged:
+    dropped = list(filter(unfit, judged.images))
+    if dropped:
+        which = f"{_REASONS[reason]}, such as {dropped[0].name} ({dropped[0].label})"
+        if len(dropped) == len(judged.images):
+            raise HodError(f"{name} has no images but those {which}. Give other images.")
+        message = f"Left out of {name}: {len(dropped)} of {len(judged.images)} images, {which}."
+        warnings.warn(message, HodWarning, stacklevel=3)
+    kept = [image for image in judged.images if not unfit(image)]
+    return Judged(kept, judged.unreadable, judged.left_out | {reason: len(dropped)})
