@@ -7,6 +7,7 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -108,10 +109,18 @@ class ImageStack:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         entries: dict[int, tuple[str, str, np.ndarray]] = {}
         depths: dict[str, list[str]] = defaultdict(list)
+        first_of: dict[str, str] = {}  # each class's first image, until one of them is read
+
+        def noted(sample: Sample) -> Sample:
+            first_of.setdefault(sample.label, sample.name)
+            return sample
+
+        source = replace(source, samples=map(noted, source.samples))
         loaded = load_each(source, self._prepare, self.unreadable, "Reading" if progress else None)
         try:
             for _, sample, (stored, digest, thumbnail, depth) in loaded:
                 depths[depth].append(sample.name)
+                first_of[sample.label] = ""
                 if digest in entries:
                     self.repeats += 1
                     continue
@@ -124,6 +133,12 @@ class ImageStack:
                 f"Cannot keep the resized images in {tempfile.gettempdir()}: {error.strerror}. "
                 "Make room there, or point TMPDIR elsewhere."
             ) from error
+        if lost := [label for label, name in first_of.items() if name]:
+            self._file.close()
+            raise HodError(
+                f"No image of the class {lost[0]!r} could be read, such as {first_of[lost[0]]}. "
+                "Replace its files, or move them out."
+            )
         self._check_depths(depths)
         self.hashes = np.array(list(entries), np.uint64)
         self.names, self.labels, self.thumbnails = map(

@@ -57,6 +57,14 @@ def test_unreadable_images_are_named_and_counted(tmp_path, known, write_folder):
         assert list(stack.names) == ["1.png", "2.png"]
 
 
+@pytest.mark.filterwarnings("ignore:Unreadable")
+def test_a_class_cannot_vanish(tmp_path, known, write_folder):
+    write_folder(tmp_path, known[0][:3], ["cat", "dog", "cat"])
+    (tmp_path / "dog" / "1.png").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(HodError, match=r"class 'dog' could be read, such as dog/1\.png"):
+        ImageStack(tmp_path, Preprocessing(32))
+
+
 def test_nothing_readable(tmp_path):
     (tmp_path / "a.png").touch()
     with pytest.raises(HodError, match=r"No image could be read.*a\.png"):
