@@ -111,3 +111,10 @@ def test_a_fit_imports_no_study_code(tmp_path):
 def test_only_the_harness_reads_the_wall_clock():
     readers = [path.name for path in BENCH.rglob("*.py") if "perf_counter" in path.read_text()]
     assert readers == ["harness.py"]
+
+
+def test_tests_of_the_package_import_no_benchmark():
+    stand_ins = {"stand_in", "torch_encoder"}  # for TensorRT
+    for path in ROOT.glob("tests/**/*.py"):
+        if path.parent.name not in ("bench", "cuda"):
+            assert not {top for top, *_ in imported(path)} & (BENCH_NAMES - stand_ins), path

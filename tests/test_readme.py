@@ -58,8 +58,9 @@ def test_the_demo(run, folder):
     assert (facts["dim"], facts["demo"]) == (16, True)
 
     assert "end to end" in run("python bench/latency.py --repeats 8").stdout
-    times = json.loads((folder / "latency.json").read_text())["times"]
-    assert 0 < times["end to end"]["p50_ms"] <= times["end to end"]["p99_ms"]
+    report = json.loads((folder / "latency.json").read_text())
+    assert report["model"] == {key: facts[key] for key in report["model"]}
+    assert report["memory"]["model_bytes"] == (folder / "detector.hod").stat().st_size
 
 
 def test_your_own_images(run, folder, training, known, unknown, write_folder):
@@ -75,7 +76,14 @@ def test_your_own_images(run, folder, training, known, unknown, write_folder):
     assert run("python program.py").stdout.startswith("True\nunknown")
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {file}#{anchor}"

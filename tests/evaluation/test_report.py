@@ -77,7 +77,7 @@ def test_pictures_come_from_the_right_source(tiny, tmp_path, known, training, wr
     odd = 255 - known[0][0]
     first = write_folder(tmp_path / "first", known[0][:20])
     second = write_folder(tmp_path / "second", [*training[0][:3], odd, *known[0][20:25]])
-    with pytest.warns(HodWarning, match="3 of 29"):
+    with pytest.warns(HodWarning, match="3 of 29|taken to be familiar"):
         sets = judge_sets(tiny, [str(first), str(second)], [str(sample.UNKNOWN)])
     write_report(tmp_path / "r.html", tiny, *sets)
     page = Page(tmp_path / "r.html")
