@@ -14,11 +14,11 @@ from typing import Any
 import click
 from harness import hardware
 from platformdirs import user_cache_path
+from study.experiments import PRESETS, Experiment
 from study.figures import Results, plot_disk, plot_fpr95
 from study.lines import measure_lines
 from study.methods import METHODS
 from study.networks import Networks
-from study.plans import PRESETS, Plan
 from study.splits import Sources, cifar_sources, load_splits
 
 from hod_edge.cli.output import plain_messages
@@ -62,7 +62,9 @@ def main(
     plots: Path | None,
     **changes: Any,
 ) -> None:
-    plan = replace(PRESETS[preset], **{name: value for name, value in changes.items() if value})
+    experiment = replace(
+        PRESETS[preset], **{name: value for name, value in changes.items() if value}
+    )
     if data and not (train or test or validation or near or far):
         benchmarks = {name: cifar_sources(data, name) for name in known or ("cifar10", "cifar100")}
     elif train and test and validation and near and far and not data:
@@ -74,30 +76,34 @@ def main(
         folder.mkdir(parents=True, exist_ok=True)
 
     setting = (
-        f"frozen, pretrained {plan.backbone}" if plan.frozen else f"{plan.backbone} from scratch"
+        f"frozen, pretrained {experiment.backbone}"
+        if experiment.frozen
+        else f"{experiment.backbone} from scratch"
     )
-    title = f"{setting}; {plan.steps:,} steps of {plan.batch}; seeds: {plan.seeds}"
+    title = (
+        f"{setting}; {experiment.steps:,} steps of {experiment.batch}; seeds: {experiment.seeds}"
+    )
     results: dict[str, Results] = {}
     for name, sources in benchmarks.items():
-        splits = load_splits(sources, size, plan.train_limit, plan.test_limit)
-        networks = Networks(plan, splits, cache)
+        splits = load_splits(sources, size, experiment.train_limit, experiment.test_limit)
+        networks = Networks(experiment, splits, cache)
         results[name] = Results(splits.near, splits.far, measure_lines(networks))
-        save(output / f"{preset}-{name}", plan, splits.sizes, results[name])
-        if len(results) == 1 and 2 in plan.dims and "hod" in plan.methods:
+        save(output / f"{preset}-{name}", experiment, splits.sizes, results[name])
+        if len(results) == 1 and 2 in experiment.dims and "hod" in experiment.methods:
             disk = networks.embedded(networks.runs("hod", 2)[0])
             heading = f"HOD in 2 dimensions on {name}: {setting}"
             plot_disk(splits, disk, plots / f"dimensions-{preset}-disk.png", heading)
     plot_fpr95(results, plots / f"dimensions-{preset}.png", title, novelty=False)
-    if plan.frozen:
+    if experiment.frozen:
         plot_fpr95(results, plots / f"dimensions-{preset}-novelty.png", title, novelty=True)
 
 
-def save(stem: Path, plan: Plan, sizes: Mapping[str, int], results: Results) -> None:
-    """A Markdown table, and JSON with a row on each line so that changes are easy to review."""
-    about: dict[str, Any] = {"hardware": hardware(), "plan": asdict(plan), "images": sizes}
+def save(stem: Path, experiment: Experiment, sizes: Mapping[str, int], results: Results) -> None:
+    """A Markdown table, and JSON with a measurement a line, so that changes are easy to review."""
+    about: dict[str, Any] = {"hardware": hardware(), "plan": asdict(experiment), "images": sizes}
     about |= {"near": results.near, "far": results.far}
-    rows = ",\n".join(json.dumps(row, separators=(",", ":")) for row in results.rows)
-    Path(f"{stem}.json").write_text(f'{{"about": {json.dumps(about)},\n"rows": [\n{rows}\n]}}\n')
+    listed = ",\n".join(json.dumps(m, separators=(",", ":")) for m in results.measurements)
+    Path(f"{stem}.json").write_text(f'{{"about": {json.dumps(about)},\n"rows": [\n{listed}\n]}}\n')
     Path(f"{stem}.md").write_text(results.table(), encoding="utf-8")
     click.echo(f"{stem.name}\n{results.table()}")
 

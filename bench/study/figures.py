@@ -1,4 +1,4 @@
-"""The study's tables and plots, from the rows that `lines.measure_lines` returns."""
+"""The study's tables and plots, from what `lines.measure_lines` returns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from hod_edge import geometry
-from study.measure import Row
+from study.measure import Measurement
 from study.methods import Embedded
 from study.splits import Splits
 
@@ -37,26 +37,28 @@ _DISK_POINTS = 2000
 class Results:
     near: Sequence[str]
     far: Sequence[str]
-    rows: Sequence[Row]
+    measurements: Sequence[Measurement]
 
-    def cells(self) -> dict[tuple[str, int], list[Row]]:
+    def cells(self) -> dict[tuple[str, int], list[Measurement]]:
         """The seeds of each line and dimension, a line at a time."""
-        lines = list(dict.fromkeys(row["line"] for row in self.rows))
-        cells: dict[tuple[str, int], list[Row]] = {}
-        for row in sorted(self.rows, key=lambda row: (lines.index(row["line"]), row["dim"])):
-            cells.setdefault((row["line"], row["dim"]), []).append(row)
+        lines = list(dict.fromkeys(entry["line"] for entry in self.measurements))
+        cells: dict[tuple[str, int], list[Measurement]] = {}
+        for entry in sorted(
+            self.measurements, key=lambda entry: (lines.index(entry["line"]), entry["dim"])
+        ):
+            cells.setdefault((entry["line"], entry["dim"]), []).append(entry)
         return cells
 
-    def summary(self, seeds: Sequence[Row], metric: str, kind: str) -> tuple[float, float]:
+    def summary(self, seeds: Sequence[Measurement], metric: str, kind: str) -> tuple[float, float]:
         """Mean and sample standard deviation over seeds, of the mean over near or far sets."""
-        means = [np.mean([row[metric][name] for name in getattr(self, kind)]) for row in seeds]
+        means = [np.mean([entry[metric][name] for name in getattr(self, kind)]) for entry in seeds]
         return float(np.mean(means)), float(np.std(means, ddof=1)) if len(means) > 1 else 0.0
 
     def table(self) -> str:
         """As Markdown. k and the search time are the first seed's."""
         headings = [f"{kind} {heading}" for heading in _HEADINGS.values() for kind in _KINDS]
-        lines = [["line", "dim", *headings, "accuracy", "k", "KB", "search µs"]]
-        lines.append(["---"] + ["--:"] * (len(lines[0]) - 1))
+        table = [["line", "dim", *headings, "accuracy", "k", "KB", "search µs"]]
+        table.append(["---"] + ["--:"] * (len(table[0]) - 1))
         for (line, dim), seeds in self.cells().items():
             first, form = seeds[0], "{:.1f} ± {:.1f}" if len(seeds) > 1 else "{:.1f}"
             cells = [
@@ -70,8 +72,8 @@ class Results:
                 f"{first['bytes'] / 1000:,.0f}",
                 first.get("search_us", ""),
             ]
-            lines.append([line, str(dim), *cells, accuracy, *map(str, costs)])
-        return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+            table.append([line, str(dim), *cells, accuracy, *map(str, costs)])
+        return "".join(f"| {' | '.join(cells)} |\n" for cells in table)
 
 
 def plot_fpr95(benchmarks: Mapping[str, Results], path: Path, title: str, novelty: bool) -> None:
@@ -114,7 +116,7 @@ def _draw_lines(axes: Axes, results: Results, kind: str, novelty: bool) -> None:
 def plot_disk(splits: Splits, embedded: Embedded, path: Path, title: str) -> None:
     """A 2-d hyperbolic embedding in the Poincaré disk, with the unknown images over the known."""
     positions, _ = geometry.poincare(embedded.embeddings, embedded.curvature)
-    known = positions[splits.rows["test"]][:_DISK_POINTS]
+    known = positions[splits.slices["test"]][:_DISK_POINTS]
     figure = Figure((12, 4.5), layout="constrained")
     panels = {"known, by class": (), "near unknowns": splits.near, "far unknowns": splits.far}
     for axes, (heading, names) in zip(figure.subplots(1, 3), panels.items(), strict=True):
@@ -122,7 +124,7 @@ def plot_disk(splits: Splits, embedded: Embedded, path: Path, title: str) -> Non
         classes = splits.test_labels[: len(known)] % 10
         axes.scatter(*known.T, c=classes, cmap="tab10", s=4, lw=0, alpha=0.3 if names else 0.9)
         for name in names:
-            unknown = positions[splits.rows[name]][: _DISK_POINTS // 2 // len(names)]
+            unknown = positions[splits.slices[name]][: _DISK_POINTS // 2 // len(names)]
             axes.scatter(*unknown.T, color="black", s=3, lw=0)
         axes.set(title=heading, aspect="equal", xlim=(-1.02, 1.02), ylim=(-1.02, 1.02))
         axes.set_axis_off()

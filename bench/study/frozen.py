@@ -6,8 +6,8 @@ import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from hod_edge.progress import progress_bar
 from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
 from hod_edge.training.distributed import local_device
 from hod_edge.training.loop import seeded
@@ -39,7 +39,7 @@ def pooled_features(backbone: str, images: np.ndarray, *, augmented: bool = Fals
         def pool(batch: Tensor) -> Tensor:
             return network.forward_features(batch).float().mean((2, 3))
 
-        batches = tqdm(torch.as_tensor(images).split(32), "Features", leave=False, disable=None)
+        batches = progress_bar(torch.as_tensor(images).split(32), "Features")
         features = encode(pool, map(prepare, batches))
     return nn.functional.normalize(features).cpu().numpy()
 
@@ -73,5 +73,7 @@ class FrozenFeatures:
         def neck() -> tuple[nn.Module, int]:
             return nn.Sequential(nn.Linear(self.width, NECK_WIDTH), nn.ReLU()), NECK_WIDTH
 
-        trained = train_encoder(run, neck, lambda rows: self.inputs[rows + offsets], self.labels)
+        trained = train_encoder(
+            run, neck, lambda indices: self.inputs[indices + offsets], self.labels
+        )
         return embed(trained, self.inputs[: self.count].split(2048))

@@ -23,14 +23,14 @@ class _CrossEntropy(nn.Module):
 
 def fit_classifier(tangents: np.ndarray, labels: np.ndarray, curvature: float) -> Hyperplanes:
     """One hyperplane per class on fixed embeddings, as in the paper. Labels count from 0."""
-    rows, targets = torch.as_tensor(tangents).float(), torch.as_tensor(labels).long()
+    embeddings, targets = torch.as_tensor(tangents).float(), torch.as_tensor(labels).long()
 
     def draw(_: int) -> tuple[Tensor, Tensor, float]:
-        batch = torch.randint(len(rows), (_BATCH,))
-        return rows[batch], targets[batch], curvature
+        batch = torch.randint(len(embeddings), (_BATCH,))
+        return embeddings[batch], targets[batch], curvature
 
     with seeded(_RECIPE.seed):
-        hyperplanes = Hyperplanes(rows.shape[1], int(targets.max()) + 1)
+        hyperplanes = Hyperplanes(embeddings.shape[1], int(targets.max()) + 1)
     train(
         _CrossEntropy(hyperplanes),
         draw,
@@ -45,11 +45,11 @@ def classify(
     hyperplanes: Hyperplanes, tangents: np.ndarray, curvature: float
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Each row's class, and its "energy", "softmax" and "origin" scores (higher: less familiar)."""
-    rows = torch.as_tensor(tangents).float()
-    logits = hyperplanes(rows, curvature).double()  # confident softmaxes tie in float32
+    embeddings = torch.as_tensor(tangents).float()
+    logits = hyperplanes(embeddings, curvature).double()  # confident softmaxes tie in float32
     scores = {
         "energy": -logits.logsumexp(1),
         "softmax": -logits.log_softmax(1).amax(1),
-        "origin": -geometry.norm(rows),
+        "origin": -geometry.norm(embeddings),
     }
     return logits.argmax(1).numpy(), {name: score.numpy() for name, score in scores.items()}

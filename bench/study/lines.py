@@ -1,4 +1,4 @@
-"""Every line of the study as rows of results, one per method, dimension and seed."""
+"""Every line of the study (a method and a score), measured for each dimension and seed."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -6,50 +6,50 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from hod_edge import geometry
 from hod_edge.bank.clusters import balancing_weight, fit_novelty
+from hod_edge.progress import progress_bar
 from hod_edge.scoring.novelty import Novelty, tangents
 from hod_edge.statistics.mahalanobis import OODMetric, compute_mahalanobis_distance
 from hod_edge.training.neighbours import FLAT
 from study.hyperplanes import classify, fit_classifier
-from study.measure import Row, measure_knn, measure_scores, time_search
+from study.measure import Measurement, measure_knn, measure_scores, time_search
 from study.methods import Embedded, Run
 from study.networks import Networks
 
 _FLOAT = 4  # bytes; "bytes" counts all that a detector stores beyond its backbone, as float32
 
 
-def measure_lines(networks: Networks) -> list[Row]:
+def measure_lines(networks: Networks) -> list[Measurement]:
     """Trains whatever is not cached yet. Only the search times are measured anew on each call."""
-    plan, lines = networks.plan, _Lines(networks)
-    rows = list(lines.references()) if plan.frozen else []
-    for dim, method in tqdm(list(product(plan.dims, plan.methods)), "Study", disable=None):
+    experiment, lines = networks.experiment, _Lines(networks)
+    measurements = list(lines.references()) if experiment.frozen else []
+    for dim, method in progress_bar(list(product(experiment.dims, experiment.methods)), "Study"):
         for run in networks.runs(method, dim):
-            rows += lines.of_run(run)
-    return rows
+            measurements += lines.of_run(run)
+    return measurements
 
 
 class _Lines:
     def __init__(self, networks: Networks) -> None:
         self.networks, self.splits = networks, networks.splits
         self.neck_bytes = 0
-        if networks.plan.frozen:
+        if networks.experiment.frozen:
             self.neck_bytes = networks.frozen.neck_bytes
             self.whitened, size = networks.frozen.whitened()
             self.novelty = self._fit_novelty(weight=1.0, curvature=1.0)
             self.novelty_bytes = size + self.novelty.means.nbytes + 2 * self.novelty.centres.nbytes
 
-    def references(self) -> Iterator[Row]:
+    def references(self) -> Iterator[Measurement]:
         """Detectors on the backbone's features, with nothing trained."""
         splits, features = self.splits, self.networks.backbone_features["features"]
         width = features.shape[1]
 
-        def gaussians() -> list[Row]:
-            metric = OODMetric(features[splits.rows["train"]], splits.train_labels)
+        def gaussians() -> list[Measurement]:
+            metric = OODMetric(features[splits.slices["train"]], splits.train_labels)
             distances = compute_mahalanobis_distance(features, metric.means, metric.covariance)
-            classes, count = distances[splits.rows["test"]].argmin(1), len(metric.means)
+            classes, count = distances[splits.slices["test"]].argmin(1), len(metric.means)
             # RMD needs only the span of the class means.
             lines = {
                 "mahalanobis": (distances.min(1), (width + count) * width),
@@ -66,7 +66,7 @@ class _Lines:
         alone = measure_scores(splits, self.novelty.excess(self.whitened))
         yield {"line": "novelty", "dim": 1, "bytes": self.novelty_bytes} | alone
 
-    def of_run(self, run: Run) -> Iterator[Row]:
+    def of_run(self, run: Run) -> Iterator[Measurement]:
         found, timed = self.networks.embedded(run), run.seed == 0
         name = {"dim": run.dim, "seed": run.seed}
         stored = self.neck_bytes + found.head_bytes
@@ -77,29 +77,35 @@ class _Lines:
             units = found.features / geometry.norm(found.features)[:, None]
             yield {"line": "npos-features"} | name | self._knn(units, 0.0, self.neck_bytes, timed)
         if run.method == "hod":
-            rows = self._cached("hyperplanes", found.embeddings, lambda: self._classifier(found))
-            yield from (name | row for row in rows)
-        if self.networks.plan.frozen:
+            measurements = self._cached(
+                "hyperplanes", found.embeddings, lambda: self._classifier(found)
+            )
+            yield from (name | measurement for measurement in measurements)
+        if self.networks.experiment.frozen:
             points = self._with_novelty(found, plain["k"])
-            row = self._knn(points, found.curvature, stored + self.novelty_bytes, timed)
-            yield {"line": f"{run.method}+novelty"} | name | row
+            measurement = self._knn(points, found.curvature, stored + self.novelty_bytes, timed)
+            yield {"line": f"{run.method}+novelty"} | name | measurement
 
-    def _knn(self, points: np.ndarray, curvature: float, other_bytes: int, timed: bool) -> Row:
-        row = self._cached("knn", points, lambda: measure_knn(self.splits, points, curvature))
-        row["bytes"] = other_bytes + points[self.splits.rows["train"]].nbytes
+    def _knn(
+        self, points: np.ndarray, curvature: float, other_bytes: int, timed: bool
+    ) -> Measurement:
+        measurement = self._cached(
+            "knn", points, lambda: measure_knn(self.splits, points, curvature)
+        )
+        measurement["bytes"] = other_bytes + points[self.splits.slices["train"]].nbytes
         if timed:
-            row["search_us"] = time_search(self.splits, points, curvature, row["k"])
-        return row
+            measurement["search_us"] = time_search(self.splits, points, curvature, measurement["k"])
+        return measurement
 
-    def _classifier(self, found: Embedded) -> list[Row]:
+    def _classifier(self, found: Embedded) -> list[Measurement]:
         splits, stored = self.splits, self.neck_bytes + found.head_bytes
-        bank = found.embeddings[splits.rows["train"]]
+        bank = found.embeddings[splits.slices["train"]]
         hyperplanes = fit_classifier(bank, splits.train_labels, found.curvature)
         classes, scores = classify(hyperplanes, found.embeddings, found.curvature)
         stored += sum(weights.nbytes for weights in hyperplanes.parameters())
         return [
             {"line": f"hod-{name}", "bytes": stored}
-            | measure_scores(splits, score, classes[splits.rows["test"]])
+            | measure_scores(splits, score, classes[splits.slices["test"]])
             for name, score in scores.items()
         ]
 
@@ -120,7 +126,7 @@ class _Lines:
         return self.networks.cache.json((name, digest), compute)
 
 
-def _settings(run: Run, found: Embedded) -> Row:
+def _settings(run: Run, found: Embedded) -> Measurement:
     radius = np.median(geometry.radius(found.embeddings, found.curvature))
     return {
         "temperature_factor": run.temperature_factor,

@@ -15,7 +15,7 @@ from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, has_bfloat16, seeded
 from hod_edge.training.objectives import Contrastive, Objective
 from study.controls import EuclideanHead, SphericalHead
-from study.npos import Cider, Npos, Synthesis
+from study.npos import Cider, Npos, SynthesisSizes
 
 METHODS = ("hod", "hod-synthesis", "euclidean", "spherical", "npos", "cider")
 PROTOTYPE_METHODS = ("npos", "cider")
@@ -36,7 +36,7 @@ class Run:
     seed: int = 0
     learning_rate_factor: float = 1.0  # on the published value, as is the next
     temperature_factor: float = 1.0
-    npos_sizes: Synthesis = field(default_factory=Synthesis)
+    npos_sizes: SynthesisSizes = field(default_factory=SynthesisSizes)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:

@@ -1,4 +1,4 @@
-"""Tunes and trains a plan's networks, and remembers what they made of every image."""
+"""Tunes and trains an experiment's networks, and remembers what they made of every image."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -9,13 +9,13 @@ import numpy as np
 
 from hod_edge.training.checkpoint import Checkpoint
 from study.cache import Cache, code_digest
+from study.experiments import Experiment
 from study.frozen import FrozenFeatures, pooled_features
 from study.methods import Embedded, Run, embed_images, train_resnet
 from study.neighbours import tune_k
-from study.plans import Plan
 from study.splits import Splits
 
-# Factors on the published values: first the best temperature, then at that one the best rate.
+# Factors on the published values: the best temperature, then with it the best learning rate.
 _SEARCH = {
     "temperature_factor": (0.3, 1.0, 3.0, 10.0, 30.0),
     "learning_rate_factor": (0.1, 0.3, 1.0, 3.0),
@@ -26,19 +26,19 @@ _TWINS = {"hod-synthesis": "hod", "cider": "npos"}
 
 
 class Networks:
-    def __init__(self, plan: Plan, splits: Splits, cache_folder: Path) -> None:
-        self.plan, self.splits = plan, splits
-        setting = "frozen" if plan.frozen else "scratch"
+    def __init__(self, experiment: Experiment, splits: Splits, cache_folder: Path) -> None:
+        self.experiment, self.splits = experiment, splits
+        setting = "frozen" if experiment.frozen else "scratch"
         self.cache = Cache(
-            cache_folder / f"{plan.backbone}-{setting}-{splits.digest}-{code_digest()}"
+            cache_folder / f"{experiment.backbone}-{setting}-{splits.digest}-{code_digest()}"
         )
 
     @cached_property
     def backbone_features(self) -> dict[str, np.ndarray]:
-        backbone, images = self.plan.backbone, self.splits.images
+        backbone, images = self.experiment.backbone, self.splits.images
 
         def compute() -> dict[str, np.ndarray]:
-            training = images[self.splits.rows["train"]]
+            training = images[self.splits.slices["train"]]
             return {
                 "features": pooled_features(backbone, images),
                 "second_views": pooled_features(backbone, training, augmented=True),
@@ -52,11 +52,11 @@ class Networks:
 
     def runs(self, method: str, dim: int) -> list[Run]:
         """One run per seed, with the settings that did best on the validation outliers."""
-        run = replace(self.plan.run(_TWINS.get(method, method), dim), seed=_TUNING_SEED)
-        for name, values in _SEARCH.items() if self.plan.tuned else ():
+        run = replace(self.experiment.run(_TWINS.get(method, method), dim), seed=_TUNING_SEED)
+        for name, values in _SEARCH.items() if self.experiment.tuned else ():
             changes: list[dict[str, Any]] = [{name: value} for value in values]
             run = max((replace(run, **change) for change in changes), key=self._validation_auroc)
-        return [replace(run, method=method, seed=seed) for seed in range(self.plan.seeds)]
+        return [replace(run, method=method, seed=seed) for seed in range(self.experiment.seeds)]
 
     def embedded(self, run: Run) -> Embedded:
         def compute() -> dict[str, Any]:
@@ -75,13 +75,13 @@ class Networks:
         return self.cache.json(("validation", run), compute)
 
     def _train(self, run: Run) -> Embedded:
-        if self.plan.frozen:
+        if self.experiment.frozen:
             return self.frozen.train_and_embed(run)
         splits, checkpoint = self.splits, Checkpoint(self.cache.path(run, ".checkpoint"))
         trained = train_resnet(
             run,
-            self.plan.backbone,
-            splits.images[splits.rows["train"]],
+            self.experiment.backbone,
+            splits.images[splits.slices["train"]],
             splits.train_labels,
             checkpoint=checkpoint,
             progress=f"{run.method} {run.dim}-d",

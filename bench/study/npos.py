@@ -50,25 +50,25 @@ class Cider(Objective):
 
 
 @dataclass(frozen=True)
-class Synthesis:
+class SynthesisSizes:
     """How much NPOS synthesises each step. The defaults are the published ones."""
 
     queue: int = 1000  # features remembered per class
-    neighbour: int = 300  # the distance to this neighbour says how far out a feature lies
+    neighbour: int = 300  # the k of the KNN distance that finds a class's boundary
     boundary: int = 200  # farthest features, from which the seeds are drawn
     candidates: int = 600  # per seed
     kept: int = 200  # per class
     classes: int = 1000  # at most this many, drawn anew each step
 
 
-def synthesise(queues: Tensor, sizes: Synthesis) -> Tensor:
+def synthesise(queues: Tensor, sizes: SynthesisSizes) -> Tensor:
     """Features (classes, queue, width) -> outliers beyond their edge (classes, kept, width)."""
     units = functional.normalize(queues, dim=2)
 
     def farthest(features: Tensor, count: int) -> Tensor:
         cosines = functional.normalize(features, dim=2) @ units.mT
-        remoteness = (-cosines).kthvalue(sizes.neighbour).values
-        return features.take_along_dim(remoteness.topk(count).indices[..., None], 1)
+        knn_distances = (-cosines).kthvalue(sizes.neighbour).values
+        return features.take_along_dim(knn_distances.topk(count).indices[..., None], 1)
 
     draws = torch.rand(len(queues), sizes.boundary, 1, device=queues.device).topk(_SEEDS, 1).indices
     seeds = farthest(queues, sizes.boundary).take_along_dim(draws, 1)
@@ -92,7 +92,7 @@ class Npos(Cider):
         classes: int,
         width: int,
         start: int,
-        sizes: Synthesis,
+        sizes: SynthesisSizes,
     ) -> None:
         super().__init__(encoder, head, temperature, dim=dim, classes=classes)
         self.start, self.sizes = start, sizes
@@ -110,8 +110,8 @@ class Npos(Cider):
         outliers = synthesise(self.queues[classes], self.sizes)
         full = self.seen[classes] >= self.sizes.queue
         synthetic = (functional.softplus(self.discriminator(outliers)).sum((1, 2)) * full).sum()
-        rows = len(features) + full.sum() * self.sizes.kept
-        return loss + _OUTLIER_WEIGHT * (real + synthetic) / rows
+        count = len(features) + full.sum() * self.sizes.kept
+        return loss + _OUTLIER_WEIGHT * (real + synthetic) / count
 
     def remember(self, features: Tensor, labels: Tensor) -> None:
         _, places, counts = _class_order(labels, len(self.seen))

@@ -35,14 +35,14 @@ class Sources:
 
 @dataclass(frozen=True)
 class Splits:
-    """`rows` has "train", "held-out", "validation", "test" and each near and far set.
+    """`slices` has "train", "held-out", "validation", "test" and each near and far set.
 
     Training images come first, and are the bank. Settings are chosen on known images held out from
     the training set against the validation outliers, and on nothing else.
     """
 
     images: np.ndarray
-    rows: dict[str, slice]
+    slices: dict[str, slice]
     train_labels: np.ndarray
     test_labels: np.ndarray
     near: tuple[str, ...]
@@ -51,16 +51,20 @@ class Splits:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(self.images.data)
-        digest.update(repr(self.rows).encode() + self.train_labels.tobytes())
+        digest.update(repr(self.slices).encode() + self.train_labels.tobytes())
         return digest.hexdigest()[:12]
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {name: rows.stop - rows.start for name, rows in self.rows.items()}
+        return {name: part.stop - part.start for name, part in self.slices.items()}
 
-    def for_tuning(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of one row per image: the bank, the held-out known images, the validation outliers."""
-        return rows[self.rows["train"]], rows[self.rows["held-out"]], rows[self.rows["validation"]]
+    def for_tuning(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of one value per image: the bank, the held-out known images, the validation outliers."""
+        return (
+            values[self.slices["train"]],
+            values[self.slices["held-out"]],
+            values[self.slices["validation"]],
+        )
 
 
 def cifar_sources(folder: Path, known: str) -> Sources:
@@ -77,11 +81,11 @@ def cifar_sources(folder: Path, known: str) -> Sources:
 def load_splits(
     sources: Sources, size: int, train_limit: int | None = None, test_limit: int | None = None
 ) -> Splits:
-    """Read a sample that is random but always alike. A `test_limit` also cuts unknown sets."""
+    """Read a subset that is random but always alike. A `test_limit` also cuts unknown sets."""
 
     def shuffled(data: str | Path) -> list[Sample]:
         samples = list(open_source(data).samples)
-        return [samples[row] for row in np.random.default_rng(0).permutation(len(samples))]
+        return [samples[i] for i in np.random.default_rng(0).permutation(len(samples))]
 
     known = shuffled(sources.train)
     held_out = min(_HELD_OUT, len(known) // 5)
@@ -106,7 +110,7 @@ def load_splits(
     resized = map_ahead(lambda sample: sample.load().resized(size), chain(*parts.values()))
     return Splits(
         images=np.fromiter(resized, (np.uint8, (size, size, 3)), ends[-1]),
-        rows=dict(zip(parts, map(slice, [0, *ends], ends), strict=False)),
+        slices=dict(zip(parts, map(slice, [0, *ends], ends), strict=False)),
         train_labels=train_labels,
         test_labels=np.searchsorted(classes, test_labels),
         near=near,

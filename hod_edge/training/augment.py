@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from hod_edge.data.stack import ImageStack
 
-DRAWS_PER_VIEW = 11  # uniform numbers that decide one view
+DRAWS_PER_VIEW = 11  # 5 for the crop and flip, 6 for the colours
 
 _MIN_AREA = 0.2
 _MAX_ASPECT = 4 / 3
@@ -30,15 +30,15 @@ def to_float(pixels: Tensor) -> Tensor:
 
 
 def float_batches(
-    stack: ImageStack, rows: np.ndarray, progress: str | None = None
+    stack: ImageStack, indices: np.ndarray, progress: str | None = None
 ) -> Iterator[Tensor]:
-    return (to_float(torch.from_numpy(images)) for images in stack.batches(rows, progress))
+    return (to_float(torch.from_numpy(images)) for images in stack.batches(indices, progress))
 
 
 def nudge(images: Tensor) -> Tensor:
-    """Float images as the same camera might have taken them: a little nearer, tilted, relit.
+    """Mild augmentation of float images: zoom, rotation, shift, contrast and brightness.
 
-    Never mirrored or recoloured, since a left arrow is no right arrow and a red light no green one.
+    No flip or change of hue, which could change the class of an arrow or of a traffic light.
     """
     tilt, across, down, contrast, brightness = 2 * torch.rand(5, len(images)) - 1
     scale = 1 - _NUDGE_ZOOM * torch.rand(len(images))

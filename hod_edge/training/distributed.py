@@ -53,7 +53,7 @@ def rank() -> int:
 
 
 def shard(batch: Tensor) -> Tensor:
-    """This process's rows of a batch that every process drew alike."""
+    """This process's part of a batch that every process drew alike."""
     if len(batch) % world_size():
         raise HodError(
             f"A batch of {len(batch)} cannot be split evenly between {world_size()} processes. "
@@ -62,16 +62,16 @@ def shard(batch: Tensor) -> Tensor:
     return batch.chunk(world_size())[rank()]
 
 
-def gather(rows: Tensor) -> Tensor:
+def gather(part: Tensor) -> Tensor:
     """The inverse of `shard`, for a loss that every process then computes on the whole batch."""
-    return _Gather.apply(rows) if world_size() > 1 else rows
+    return _Gather.apply(part) if world_size() > 1 else part
 
 
 class _Gather(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> Tensor:
-        parts = [torch.empty_like(rows) for _ in range(world_size())]
-        dist.all_gather(parts, rows.contiguous())
+    def forward(ctx: Any, part: Tensor) -> Tensor:
+        parts = [torch.empty_like(part) for _ in range(world_size())]
+        dist.all_gather(parts, part.contiguous())
         return torch.cat(parts)
 
     @staticmethod

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import torch
 from torch import nn
-from tqdm import tqdm
 
 from hod_edge.errors import HodError
+from hod_edge.progress import progress_bar
 from hod_edge.training import distributed
 from hod_edge.training.checkpoint import Checkpoint
 
@@ -75,10 +75,9 @@ def train(
     """Minimise ``objective(*draw(step))``, leave it in eval mode and return each step's loss.
 
     `draw` should use torch's global generator, which is seeded from the recipe. Under torchrun it
-    returns this process's `distributed.shard` of the batch. `learning_rate_scales` maps the
-    start of a parameter's name to a factor on its learning rate.
-    `progress` titles a progress bar. With a `checkpoint`, an interrupted run goes on where it
-    stopped and ends with the same weights.
+    returns this process's `distributed.shard` of the batch. `learning_rate_scales` maps a prefix of
+    parameter names to a factor on their learning rate. `progress` titles a progress bar. With a
+    `checkpoint`, an interrupted run goes on where it stopped and ends with the same weights.
     """
     device = next(objective.parameters()).device
     optimiser = _optimiser(objective, recipe, learning_rate_scales or {})
@@ -93,8 +92,7 @@ def train(
             forward = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
         saved_at = time.monotonic()
         steps = range(start, recipe.steps)
-        hidden = not (progress and leading)
-        with tqdm(steps, progress, recipe.steps, leave=False, initial=start, disable=hidden) as bar:
+        with progress_bar(steps, progress if leading else None, recipe.steps, start) as bar:
             for step in bar:
                 for group in optimiser.param_groups:
                     group["lr"] = recipe.learning_rate * group["scale"] * recipe.schedule(step)

@@ -5,7 +5,10 @@ from torch import Tensor
 
 
 def contrastive_loss(distances: Tensor, labels: Tensor, temperature: Tensor | float) -> Tensor:
-    """Eq. 7, the supervised contrastive loss with negative distance as the similarity.
+    """The supervised contrastive loss (Khosla et al. 2020) on distances: the HOD paper's Eq. 7.
+
+    For anchor i, the mean over the others p of its class of
+    ``-log(exp(-d_ip / t) / sum_{a != i} exp(-d_ia / t))``.
 
     `distances` (n, n) come from `Head.distances`. The result is the mean over anchors, where the
     paper prints a sum. A row alone in its class is no anchor but still a negative.

@@ -29,7 +29,7 @@ class Objective(nn.Module, Generic[HeadT]):
 
 
 class Contrastive(Objective[HeadT]):
-    """Eq. 7 in the head's geometry. The temperature is learned, starting at `temperature`."""
+    """`contrastive_loss` in the head's geometry, with a temperature learned from `temperature`."""
 
     def __init__(self, encoder: nn.Module, head: HeadT, temperature: float) -> None:
         super().__init__(encoder, head)

@@ -1,17 +1,17 @@
-"""Drawing training rows from classes of unequal size."""
+"""Drawing training images from classes of unequal size."""
 
 import torch
 from torch import Tensor
 
 
 def chances(classes: Tensor) -> Tensor:
-    """Each row's weight in a draw: halfway between equal rows and equal classes."""
+    """Square-root sampling: each image weighs 1 / sqrt(n) in a class of n."""
     _, members, counts = classes.unique(return_inverse=True, return_counts=True)
     return counts[members].float().rsqrt()
 
 
 class Pool:
-    """Draws rows in pairs of one class, so that each has a positive however many classes exist."""
+    """Draws features in pairs of one class, so that each has a positive in the batch."""
 
     def __init__(self, features: Tensor, classes: Tensor, pairs: int) -> None:
         self.classes, order = classes.sort(stable=True)
@@ -20,7 +20,9 @@ class Pool:
         self.counts = torch.searchsorted(self.classes, self.classes, right=True) - self.firsts
 
     def draw(self) -> tuple[Tensor, Tensor]:
-        rows = torch.multinomial(self.chances, self.pairs, replacement=True)
-        partners = self.firsts[rows] + torch.randint(1 << 30, rows.shape) % self.counts[rows]
-        rows = torch.cat([rows, partners])
-        return self.features[rows], self.classes[rows]
+        indices = torch.multinomial(self.chances, self.pairs, replacement=True)
+        partners = (
+            self.firsts[indices] + torch.randint(1 << 30, indices.shape) % self.counts[indices]
+        )
+        indices = torch.cat([indices, partners])
+        return self.features[indices], self.classes[indices]

@@ -1,4 +1,4 @@
-"""HOD with synthetic hyperbolic outliers (section 3.3, Eq. 13 and 14)."""
+"""HOD with synthetic hyperbolic outliers (the HOD paper's section 3.3, Eq. 13 and 14)."""
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ _KEPT = 10
 
 
 def wrapped_gaussian(centres: Tensor, sigma: float, count: int, c: Tensor | float) -> Tensor:
-    """`count` samples around each centre, as tangents: (n, dim) -> (n, count, dim)."""
+    """`count` draws around each centre, as tangents: (n, dim) -> (n, count, dim)."""
     noise = sigma * torch.randn(len(centres), count, centres.shape[1], device=centres.device)
     base = geometry.exp_origin(centres.double()[:, None], c)  # points cancel in float32
     steps = geometry.transport_from_origin(base, noise.double(), c)
@@ -25,7 +25,7 @@ def wrapped_gaussian(centres: Tensor, sigma: float, count: int, c: Tensor | floa
 def synthesise(tangents: Tensor, sigma: float, c: Tensor | float) -> tuple[Tensor, Tensor]:
     """Outliers (m, dim) around the rows nearest the origin, and which of them are accepted (m,).
 
-    Follows the paper's text, since its printed inequality accepts everything: of the samples
+    Follows the paper's text, since its printed inequality accepts everything: of the draws
     nearer the origin than their seed, keep the farthest. There may be none. A mask keeps shapes
     fixed, so a GPU never waits.
     """
@@ -50,7 +50,10 @@ class Hyperplanes(nn.Module):
 
 
 class ContrastiveWithOutliers(Contrastive[LorentzHead]):
-    """Eq. 14 with means for both terms. From step `start`, one hyperplane rejects outliers."""
+    """Eq. 14. From step `start`, adds a logistic loss on one hyperplane's logit f:
+
+    ``alpha * (mean softplus(-f(embedding)) + mean softplus(f(outlier)))``.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from study.hyperplanes import classify, fit_classifier
 from study.methods import METHODS, PROTOTYPE_METHODS, Run, embed, train_encoder
 from study.neighbours import nearest, tune_k
-from study.npos import Synthesis
+from study.npos import SynthesisSizes
 from torch import nn
 
 from hod_edge import HodError
@@ -24,7 +24,7 @@ PIXELS, LABELS = load_digits(return_X_y=True)
 DIGITS = torch.tensor(PIXELS / 8 - 0.5).float()
 TRAIN = (LABELS < 6) & (np.arange(len(LABELS)) % 2 == 0)
 KNOWN, UNKNOWN = (LABELS < 6) & ~TRAIN, LABELS >= 6
-RUN = Run(dim=8, steps=100, batch=32, npos_sizes=Synthesis(20, 6, 4, 12, 4))
+RUN = Run(dim=8, steps=100, batch=32, npos_sizes=SynthesisSizes(20, 6, 4, 12, 4))
 
 
 def fit(run):

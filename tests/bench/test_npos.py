@@ -1,13 +1,13 @@
 import pytest
 import torch
 from study.controls import SphericalHead
-from study.npos import Cider, Npos, Synthesis, synthesise
+from study.npos import Cider, Npos, SynthesisSizes, synthesise
 from torch import nn
 from torch.nn.functional import normalize
 
 from hod_edge.training.loop import seeded
 
-SIZES = Synthesis(queue=100, neighbour=30, boundary=20, candidates=60, kept=20)
+SIZES = SynthesisSizes(queue=100, neighbour=30, boundary=20, candidates=60, kept=20)
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def test_ciders_loss_is_that_of_a_row_by_row_moving_average():
 
 
 def test_each_queue_holds_the_latest_features_of_its_class():
-    sizes = Synthesis(queue=3)
+    sizes = SynthesisSizes(queue=3)
     npos = Npos(None, SphericalHead(1, 2), 0.1, dim=2, classes=2, width=1, start=0, sizes=sizes)
     npos.remember(torch.tensor([[1.0], [-1.0], [2.0]]), torch.tensor([0, 1, 0]))
     npos.remember(torch.tensor([[3.0], [4.0], [-2.0]]), torch.tensor([0, 0, 1]))

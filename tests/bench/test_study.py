@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 from study import cache, networks
+from study.experiments import PRESETS
 from study.figures import Results
 from study.measure import measure_knn
-from study.plans import PRESETS
 from study.splits import Sources, load_splits
 
 from hod_edge import HodError
@@ -124,7 +124,7 @@ def test_held_out_images_are_not_trained_on_and_test_sets_choose_nothing(folder)
     assert not set(map(bytes, bank)) & set(map(bytes, held_out))
 
     before = measure_knn(splits, points, 0.0)
-    points[splits.rows["test"].start :] = 0
+    points[splits.slices["test"].start :] = 0
     after = measure_knn(splits, points, 0.0)
     assert (after["k"], after["validation_auroc"]) == (before["k"], before["validation_auroc"])
     assert after["auroc"]["svhn"] == 50 < before["auroc"]["svhn"]

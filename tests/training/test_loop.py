@@ -92,6 +92,11 @@ def test_a_file_that_is_no_checkpoint_is_refused(tmp_path, content):
         train(Regression(), draw, Recipe(2), checkpoint=Checkpoint(tmp_path / "file"))
 
 
+def test_no_progress_bar_is_drawn_into_a_log(capsys):
+    train(Regression(), draw, Recipe(2), progress="Training")
+    assert capsys.readouterr().err == ""
+
+
 def test_divergence_is_an_error():
     with pytest.raises(HodError, match="diverged by step 50"):
         train(Regression(), draw, Recipe(1000, "sgd", learning_rate=100))
