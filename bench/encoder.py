@@ -15,7 +15,7 @@ from harness import hardware, print_table, time_calls
 from onnxruntime import quantization
 
 from hod_edge import geometry
-from hod_edge.backends.encoder import CpuEncoder, Encode
+from hod_edge.backends.cpu import CpuEncoder, Encode
 from hod_edge.backends.engines.graph import Graph
 from hod_edge.cli.output import plain_messages
 from hod_edge.data.stack import ImageStack

@@ -19,10 +19,10 @@ from pathlib import Path
 import click
 import numpy as np
 from harness import hardware, print_table, timed
+from hod_edge.bank.variant import encode_rows, scores_against
 
 import hod_edge
-from hod_edge.backends.encoder import CpuEncoder
-from hod_edge.bank.variant import encode_rows, scores_against
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.data.sources import Source, open_source
 from hod_edge.data.stack import ImageStack
 from hod_edge.data.video import Recording, opencv

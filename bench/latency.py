@@ -10,7 +10,7 @@ import numpy as np
 from harness import camera_frames, hardware, peak_megabytes, print_table, time_calls
 
 from hod_edge import Detector
-from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.cli.output import json_option, plain_messages
 from hod_edge.cores import usable_cores
 from hod_edge.frames.pixels import as_pixels

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torchvision import transforms
 
-from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.data.stack import ImageStack
 from hod_edge.model.model import Settings
 from hod_edge.training.augment import float_batches

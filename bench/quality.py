@@ -12,13 +12,13 @@ from typing import Any
 import click
 import numpy as np
 from harness import hardware, print_table, timed
+from hod_edge.bank.variant import bank_rows, encode_rows, scores_against
 from peers import LastStage, detectors
 from PIL import Image, ImageFilter
 from problems import SUITES, Problem
 
 from hod_edge import fit
-from hod_edge.backends.encoder import CpuEncoder
-from hod_edge.bank.variant import bank_rows, encode_rows, scores_against
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.cli.output import plain_messages
 from hod_edge.data.stack import ImageStack
 from hod_edge.frames.preprocessing import Preprocessing

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from hod_edge import HodError, sample
-from hod_edge.cli.build_engine import precision_option, print_report
+from hod_edge.cli.build_engine import precision_option
 from hod_edge.cli.info import print_model
-from hod_edge.cli.output import plain_messages
+from hod_edge.cli.output import plain_messages, print_headed
 from hod_edge.deploy.engine import prepare_engine, why_no_engine
 from hod_edge.model.file import DEFAULT_PATH, load_model, model_path
 from hod_edge.model.model import Model
@@ -29,7 +29,7 @@ def main(dim: int | None, data: str | None, path: Path | None, precision: str | 
             images = [sample.TRAIN]
         # Unless a precision was asked for, a machine without engines has nothing to compare.
         images = images if precision or not why_no_engine() else []
-        print_report(prepare_engine(path, precision, images, progress=True))
+        print_headed(prepare_engine(path, precision, images, progress=True))
 
 
 def obtain_model(dim: int | None, data: str | None, path: Path | None) -> tuple[Model, Path]:
@@ -44,9 +44,9 @@ def obtain_model(dim: int | None, data: str | None, path: Path | None) -> tuple[
         return fit_file(sample.TRAIN, default, options, progress=True), default
     path = model_path(path)
     model = load_model(path)
-    if dim not in (None, model.settings.dim):
+    if dim not in (None, model.dim):
         raise HodError(
-            f"{path} has {model.settings.dim} dimensions, not {dim}. "
+            f"{path} has {model.dim} dimensions, not {dim}. "
             "Leave --dim out, or give --data to fit a new model."
         )
     return model, path

@@ -1,11 +1,16 @@
 """Tells a camera on an edge device when it sees something it was not built for."""
 
+import os
 from pkgutil import extend_path
 
 # A checkout shadows the installed package, which is where the compiled extension lives.
 __path__ = extend_path(__path__, __name__)
+# Both libraries report on their use unless told otherwise before they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
-from hod_edge.bank.updates import bank_add, bank_remove, calibrate
+from hod_edge.bank.add import bank_add
+from hod_edge.bank.calibrate import calibrate
+from hod_edge.bank.remove import bank_remove
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Neighbour, Verdict
 from hod_edge.errors import HodError, HodWarning

@@ -20,7 +20,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         try:
             with draft.open("xb") as file:
                 if target.exists():
-                    draft.chmod(target.stat().st_mode)
+                    copy_access(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())  # or a power cut could leave the new name on no data
@@ -30,6 +30,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise HodError(f"Cannot write {path}: {error.strerror}. It is as it was.") from error
+
+
+def copy_access(source: Path, target: Path) -> None:
+    """The mode and, where allowed, the owner: a service must still own what sudo has changed."""
+    status = source.stat()
+    with suppress(AttributeError, PermissionError):  # Windows has no owners
+        os.chown(target, status.st_uid, status.st_gid)
+    target.chmod(status.st_mode)
 
 
 def remove_drafts(folder: Path, pattern: str) -> None:

@@ -11,7 +11,7 @@ from hod_edge.progress import progress_bar
 from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
 from hod_edge.training.distributed import local_device
 from hod_edge.training.loop import seeded
-from hod_edge.training.novelty import Whitening
+from hod_edge.training.whitening import Whitening
 from study.methods import Embedded, Run, embed, encode, train_encoder
 
 INPUT_SIZE = 128

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from hod_edge import geometry
-from hod_edge.bank.clusters import balancing_weight, fit_novelty
 from hod_edge.progress import progress_bar
-from hod_edge.scoring.novelty import Novelty, tangents
+from hod_edge.scoring.novelty import Novelty, balancing_weight, class_balls, scaled
 from hod_edge.statistics.mahalanobis import OODMetric, compute_mahalanobis_distance
 from hod_edge.training.neighbours import FLAT
 from study.hyperplanes import classify, fit_classifier
@@ -39,7 +38,9 @@ class _Lines:
             self.neck_bytes = networks.frozen.neck_bytes
             self.whitened, size = networks.frozen.whitened()
             self.novelty = self._fit_novelty(weight=1.0, curvature=1.0)
-            self.novelty_bytes = size + self.novelty.means.nbytes + 2 * self.novelty.centres.nbytes
+            self.novelty_bytes = (
+                size + self.novelty.packed.means.nbytes + 2 * _FLOAT * len(self.novelty.clusters)
+            )
 
     def references(self) -> Iterator[Measurement]:
         """Detectors on the backbone's features, with nothing trained."""
@@ -63,7 +64,7 @@ class _Lines:
 
         yield {"line": "knn", "dim": width} | self._knn(features, 0.0, 0, timed=True)
         yield from self.networks.cache.json("gaussians", gaussians)
-        alone = measure_scores(splits, self.novelty.excess(self.whitened))
+        alone = measure_scores(splits, self.novelty.uncapped(self.whitened))
         yield {"line": "novelty", "dim": 1, "bytes": self.novelty_bytes} | alone
 
     def of_run(self, run: Run) -> Iterator[Measurement]:
@@ -113,12 +114,13 @@ class _Lines:
         """One more coordinate, weighed against the head by the rule that `hod_edge.fit` uses."""
         bank, held_out, _ = self.splits.for_tuning(found.embeddings)
         curvature = found.curvature or FLAT
-        novelty = self._fit_novelty(balancing_weight(bank, held_out, k, curvature), curvature)
-        return tangents(found.embeddings, self.whitened, novelty)
+        novelty = self._fit_novelty(balancing_weight([(bank, held_out)], k, curvature), curvature)
+        return np.column_stack([found.embeddings, novelty.coordinate(self.whitened)])
 
     def _fit_novelty(self, weight: float, curvature: float) -> Novelty:
         train, held_out, _ = self.splits.for_tuning(self.whitened)
-        return fit_novelty(train, self.splits.train_labels, held_out, weight, curvature)
+        balls = class_balls(train, self.splits.train_labels, self.splits.train_labels)
+        return scaled(balls, balls.uncapped(held_out), weight, curvature, rate=0.05)
 
     def _cached(self, name: str, points: np.ndarray, compute: Callable[[], Any]) -> Any:
         """Keyed by the points themselves, so a change to the novelty coordinate is noticed."""

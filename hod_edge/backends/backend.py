@@ -3,30 +3,39 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-import numpy as np
-
-from hod_edge.backends.cpu import CpuBackend
+from hod_edge.backends.cpu import CpuBackend, CpuEncoder
 from hod_edge.cuda.availability import open_on_gpu
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
+from hod_edge.scoring.outputs import Outputs
+from hod_edge.scoring.scorer import Nearest
 
 
 class Backend(Protocol):
-    """Runs one variant of a model on cropped frames. Any thread may call it."""
+    """Runs one variant of one model, on frames from `Preprocessing.view`. Thread-safe."""
 
-    device: str
-    variant: str
-    precision: str
-    batch: int  # frames worth giving it at once
+    @property
+    def model(self) -> Model: ...
 
-    def encode(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
-        """The graph's `head` and `features`."""
+    @property
+    def device(self) -> str: ...
 
-    def search(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
-        """Distances to the k nearest bank rows, and those rows: each (n, k), nearest first."""
+    @property
+    def variant(self) -> str: ...
 
-    def update(self, model: Model) -> None:
-        """Take the bank and novelty arrays of `model`, whose graphs are those already running."""
+    @property
+    def precision(self) -> str: ...
+
+    @property
+    def batch(self) -> int:
+        """Frames worth giving it at once."""
+
+    def encode(self, frames: Sequence[Pixels]) -> Outputs: ...
+
+    def search(self, frames: Sequence[Pixels]) -> Nearest: ...
+
+    def with_model(self, model: Model) -> "Backend":
+        """One for a `model` with the same graphs, which shares the encoder. This one works on."""
 
     def close(self) -> None: ...
 
@@ -37,4 +46,6 @@ def open_backend(model: Model, device: str, threads: int | None) -> Backend:
 
         return CudaBackend(model)
 
-    return open_on_gpu(device, open_cuda) or CpuBackend(model, threads)
+    return open_on_gpu(device, open_cuda) or CpuBackend(
+        model, CpuEncoder(model.fp32.graph, threads)
+    )

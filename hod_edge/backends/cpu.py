@@ -1,41 +1,91 @@
-"""The CPU back end: our resize, onnxruntime, our search."""
+"""The CPU back end: our resize, onnxruntime, and the model's scorer."""
 
+import ctypes
+import os
+import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.cores import usable_cores
+from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
-from hod_edge.scoring.novelty import tangents
+from hod_edge.scoring.outputs import Outputs
+from hod_edge.scoring.scorer import Nearest
+
+_MOST_THREADS = 4  # unless asked: a small network's layers are too short to share further
+NOT_FINITE = "The encoder gave a non-finite value, so there is no verdict. Fit the model again."
 
 
+@dataclass(frozen=True)
 class CpuBackend:
+    model: Model
+    encoder: "CpuEncoder"
+
     device = "cpu"
     variant = precision = "fp32"
     batch = 1
 
-    def __init__(self, model: Model, threads: int | None) -> None:
-        self._threads = threads
-        self._encoder = CpuEncoder(model.variants[self.variant].graph, threads)
-        self.update(model)
-
-    def update(self, model: Model) -> None:
-        settings, variant = model.settings, model.variants[self.variant]
-        index = variant.bank.index(variant.novelty, settings.curvature, self._threads)
-        self._size = settings.input_size
-        # One assignment, so that a search in another thread sees the old bank or the new one.
-        self._bank = index, variant.novelty, settings.k
-
-    def encode(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
-        images = np.empty((len(frames), self._size, self._size, 3), np.uint8)
+    def encode(self, frames: Sequence[Pixels]) -> Outputs:
+        size = self.model.preprocessing.size
+        images = np.empty((len(frames), size, size, 3), np.uint8)
         for frame, image in zip(frames, images, strict=True):
-            frame.resized(self._size, out=image)
-        return self._encoder(images)
+            frame.resized(size, out=image)
+        return self.encoder(images)
 
-    def search(self, frames: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray]:
-        index, novelty, k = self._bank
-        return index.search(tangents(*self.encode(frames), novelty), k)
+    def search(self, frames: Sequence[Pixels]) -> Nearest:
+        return self.model.fp32.scorer.search(self.encode(frames))
+
+    def with_model(self, model: Model) -> "CpuBackend":
+        return replace(self, model=model)
 
     def close(self) -> None:
         """Nothing outlives the object."""
+
+
+class CpuEncoder:
+    """An `Encode` that any number of threads may call, and that works on in a forked child."""
+
+    def __init__(self, graph: bytes, threads: int | None = None) -> None:
+        self._graph, self._threads = graph, threads or min(usable_cores(), _MOST_THREADS)
+        self._session: Any = None
+        self._names = [output.name for output in self._open().get_outputs()]
+        _ENCODERS.add(self)
+
+    def __call__(self, images: np.ndarray) -> Outputs:
+        arrays = (self._session or self._open()).run(self._names, {"images": images})
+        outputs = Outputs.named(**dict(zip(self._names, arrays, strict=True)))
+        if not outputs.finite:  # NaN is above no threshold, so it would pass as familiar
+            raise HodError(NOT_FINITE)
+        return outputs
+
+    def _open(self) -> Any:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()  # in case it was imported before this package
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = 4  # failures arrive as exceptions
+        # Workers may spin between the layers of one frame, but not while waiting for the next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            session = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            raise HodError(f"The model's graph is damaged ({error}). Fit it again.") from error
+        self._session = session
+        return session
+
+
+def _abandon_sessions() -> None:
+    """A child has none of a session's threads, and freeing the session would wait for them."""
+    for encoder in _ENCODERS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(encoder._session))
+        encoder._session = None
+
+
+_ENCODERS: weakref.WeakSet[CpuEncoder] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_sessions)

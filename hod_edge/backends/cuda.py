@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from hod_edge.backends.encoder import NOT_FINITE
+from hod_edge.backends.cpu import NOT_FINITE
 from hod_edge.backends.engines.loading import best_engine
 from hod_edge.backends.engines.plans import variant_of
 from hod_edge.cuda.driver import gpu

@@ -1,11 +1,10 @@
 """hod-edge build-engine"""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
-from hod_edge.cli.output import printable
+from hod_edge.cli.output import print_headed
 from hod_edge.errors import HodError
 
 precision_option = click.option(
@@ -29,9 +28,4 @@ def build_engine(model: Path, precision: str | None, data: tuple[str, ...]) -> N
 
     if not data and model.is_file() and (obstacle := why_no_engine()):
         raise HodError(f"No engine can be built here. {obstacle} The model still runs on the CPU.")
-    print_report(prepare_engine(model, precision, data, progress=True))
-
-
-def print_report(report: Mapping[str, str]) -> None:
-    for heading, text in report.items():
-        click.echo(printable(f"  {heading:<14}{text}"))
+    print_headed(prepare_engine(model, precision, data, progress=True))

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from hod_edge.cli.build_engine import print_report
-from hod_edge.cli.output import json_option
+from hod_edge.cli.output import json_option, print_headed
 
 
 @click.command()
@@ -20,4 +19,4 @@ def doctor(model: Path | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(report))
     else:
-        print_report(report)
+        print_headed(report)

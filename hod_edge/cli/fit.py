@@ -38,6 +38,7 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
 @click.option("--bank-size", type=int, help=f"In bytes.  [default: {FitOptions.bank_size}]")
 @click.option("--k", type=int, help="Score by the k-th neighbour's distance.  [default: 5]")
 @click.option("--seed", default=FitOptions.seed)
+@click.option("--force", is_flag=True, help="Write a model that accepts blank or foreign frames.")
 @click.option(
     "--steps", type=int, help="Of training the head, or with the paper preset the network."
 )

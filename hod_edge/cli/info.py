@@ -1,21 +1,27 @@
-"""hod-edge info"""
+"""hod-edge info and history"""
 
 import json
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
-from hod_edge.cli.output import json_option, printable, printable_lines
+from hod_edge.bank.challenges import DESCRIPTIONS
+from hod_edge.cli.output import json_option, print_headed, print_table, printable
+from hod_edge.errors import HodError
+from hod_edge.frames.preprocessing import FULL_RANGE
+from hod_edge.model import store
 from hod_edge.model.file import load_model
 from hod_edge.model.model import Model
-from hod_edge.model.summary import describe, summarise
+from hod_edge.model.summary import summarise
 
 
 @click.command()
 @click.argument("model", type=Path)
 @json_option
 def info(model: Path, as_json: bool) -> None:
-    """Show what MODEL holds and what false alarms to expect."""
+    """Show what MODEL holds, what false alarms to expect and what it catches."""
     loaded = load_model(model)
     if as_json:
         click.echo(json.dumps({**summarise(loaded), "file_bytes": model.stat().st_size}))
@@ -23,6 +29,87 @@ def info(model: Path, as_json: bool) -> None:
         print_model(loaded, model)
 
 
+@click.command()
+@click.argument("model", type=Path)
+@json_option
+def history(model: Path, as_json: bool) -> None:
+    """List MODEL as it is, and the earlier versions that undo goes back through."""
+    if not (earlier := store.history(model)):
+        load_model(model)  # says what is wrong with it, if anything
+    files = [(n, file) for n, file in enumerate([model, *earlier]) if file.exists()]
+    versions = [{"undo_steps": steps, **_version(file)} for steps, file in files]
+    if as_json:
+        click.echo(json.dumps(versions))
+    else:
+        shown = [key for key in versions[0] if key != "path"]
+        print_table(
+            [
+                {key.replace("_", " "): "-" if v[key] is None else v[key] for key in shown}
+                for v in versions
+            ]
+        )
+
+
+def _version(path: Path) -> dict[str, Any]:
+    written = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
+    version = {"path": str(path), "written": written.isoformat(" ", "seconds")}
+    try:
+        model = load_model(path)
+    except HodError:
+        return (
+            version
+            | dict.fromkeys(("change", "classes", "bank_rows", "threshold"))
+            | {"change": "unreadable"}
+        )
+    return version | {
+        "change": model.last_change or None,
+        "classes": len(model.classes),
+        "bank_rows": len(model.fp32.scorer.bank),
+        "threshold": model.fp32.threshold,
+    }
+
+
 def print_model(model: Model, path: Path) -> None:
+    facts = summarise(model)
+    lines = {
+        "Encoder": f"{facts['backbone']} at {facts['input_size']} px, "
+        f"{facts['graph_bytes'] / 1e6:.1f} MB ({', '.join(facts['variants'])})",
+        "Embedding": f"{facts['dim']} dimensions, method {facts['method']}",
+        "Classes": f"{len(facts['classes'])}: {_listed(facts['classes'], 12)}",
+        "Bank": describe_size(facts),
+        "Threshold": f"{facts['threshold']:.4g} from {facts['calibration_images']} held-out images",
+        **describe_both_sides(facts),
+    }
+    if facts["levels"] != FULL_RANGE:
+        lines["16-bit levels"] = "{} is black and {} is white".format(*facts["levels"])
+    if facts["strays"]:
+        lines["Left out"] = f"{len(facts['strays'])} strays: {_listed(facts['strays'], 3)}"
+    if facts["demo"]:
+        lines["Demo"] = "fitted on the embedded sample of Fashion-MNIST, not on your images"
     click.echo(f"{printable(str(path))}, {path.stat().st_size / 1e6:.1f} MB")
-    click.echo(printable_lines(describe(model)))
+    print_headed(lines)
+
+
+def describe_size(facts: dict[str, Any]) -> str:
+    bank = f"{facts['bank_rows']} rows, {facts['bank_bytes'] / 1e3:.0f} KB, k = {facts['k']}"
+    clusters = f"; novelty clusters: {facts['clusters']}, {facts['novelty_bytes'] / 1e3:.0f} KB"
+    return bank + clusters * bool(facts["clusters"])
+
+
+def describe_both_sides(facts: dict[str, Any]) -> dict[str, str]:
+    (low, high), asked = facts["false_alarm_range"], f"{100 * facts['false_alarm_rate']:g}%"
+    false_alarms = f"expect {low:.1%} to {high:.1%} on images like those (asked for {asked})"
+    if facts["images_lacking"]:
+        false_alarms = (
+            f"cannot promise {asked}: the held-out images are so alike that they count as "
+            f"{facts['independent_images']:.0f}. That takes about {facts['images_lacking']} more, "
+            "or fewer from other times."
+        )
+    catch = ", ".join(
+        f"{share:.0%} of {DESCRIPTIONS[kind]}" for kind, share in facts["catch"].items()
+    )
+    return {"False alarms": false_alarms, "Catches": catch or "not measured until the next update"}
+
+
+def _listed(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)

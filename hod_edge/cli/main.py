@@ -6,16 +6,28 @@ from hod_edge.cli.build_engine import build_engine
 from hod_edge.cli.doctor import doctor
 from hod_edge.cli.evaluate import evaluate
 from hod_edge.cli.fit import fit
-from hod_edge.cli.info import info
+from hod_edge.cli.info import history, info
 from hod_edge.cli.output import PlainGroup
 from hod_edge.cli.predict import predict
-from hod_edge.cli.update import bank, calibrate, undo
+from hod_edge.cli.update import bank
 from hod_edge.cli.watch import watch
 
 
 @click.group(
     cls=PlainGroup,
-    commands=[fit, predict, evaluate, watch, bank, calibrate, undo, info, build_engine, doctor],
+    commands=[
+        fit,
+        predict,
+        evaluate,
+        watch,
+        bank,
+        calibrate,
+        undo,
+        history,
+        info,
+        build_engine,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="hod-edge")

@@ -89,6 +89,11 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def print_headed(lines: Mapping[str, str]) -> None:
+    for heading, text in lines.items():
+        click.echo(printable(f"  {heading:<14}{text}"))
+
+
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Keys are the headings. The first column is set left and the others right."""
     headings = list(rows[0])

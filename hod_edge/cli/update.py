@@ -1,25 +1,30 @@
 """hod-edge bank, calibrate and undo"""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hod_edge.bank import updates
-from hod_edge.cli.info import print_model
-from hod_edge.cli.output import device_option, json_option, print_table, printable
-from hod_edge.model import store
-from hod_edge.model.summary import per_class
+from hod_edge.bank.add import bank_add
+from hod_edge.bank.calibrate import calibrate
+from hod_edge.bank.remove import bank_remove
+from hod_edge.bank.update import Update
+from hod_edge.cli.info import describe_both_sides, describe_size, print_model
+from hod_edge.cli.output import device_option, json_option, print_headed, print_table, printable
+from hod_edge.model.store import undo
+from hod_edge.model.summary import both_sides, per_class, summarise
 
 _FATES = {
     "added": "added",
     "held_out": "held out for the threshold",
     "skipped": "skipped",
+    "strays": "left out as strays",
     "unreadable": "unreadable",
     "still_flagged": "added but still flagged",
+    "forgotten": "earlier corrections forgotten to make room",
 }
+_force_option = click.option("--force", is_flag=True, help="Even if the model then catches less.")
 
 
 @click.group()
@@ -32,59 +37,60 @@ def bank() -> None:
 @click.argument("data")
 @click.option("--label", metavar="NAME", help="The class of all these images.")
 @device_option
+@_force_option
 @json_option
 def add(model: Path, data: str, as_json: bool, **options: Any) -> None:
-    """Make DATA familiar: a new class, or false alarms of a known one."""
-    _print(updates.bank_add(model, data, progress=sys.stderr.isatty(), **options), model, as_json)
+    """Make DATA familiar: a new class, a new condition, or false alarms."""
+    _print(bank_add(model, data, progress=True, **options), model, as_json)
 
 
 @bank.command()
 @click.argument("model", type=Path)
 @click.option("--label", metavar="NAME", required=True, help="The class to forget.")
+@_force_option
 @json_option
-def remove(model: Path, label: str, as_json: bool) -> None:
+def remove(model: Path, label: str, force: bool, as_json: bool) -> None:
     """Make a class unfamiliar."""
-    _print(updates.bank_remove(model, label), model, as_json)
+    _print(bank_remove(model, label, force=force), model, as_json)
 
 
-@click.command()
+@click.command("calibrate")
 @click.argument("model", type=Path)
 @click.argument("data")
 @click.option("--false-alarm-rate", type=float, help="By default, the model's.")
 @device_option
+@_force_option
 @json_option
-def calibrate(model: Path, data: str, as_json: bool, **options: Any) -> None:
+def calibrate_command(model: Path, data: str, as_json: bool, **options: Any) -> None:
     """Set the threshold from DATA: fresh images of what the camera should see."""
-    _print(updates.calibrate(model, data, progress=sys.stderr.isatty(), **options), model, as_json)
+    _print(calibrate(model, data, progress=True, **options), model, as_json)
 
 
-@click.command()
+@click.command("undo")
 @click.argument("model", type=Path)
-def undo(model: Path) -> None:
-    """Go back to MODEL as it was before its last change."""
-    print_model(store.undo(model), model)
+def undo_command(model: Path) -> None:
+    """Take MODEL one step further back through its history."""
+    print_model(undo(model), model)
 
 
-def _print(update: updates.Update, path: Path, as_json: bool) -> None:
-    before, after = update.before.calibration(), update.after.calibration()
-    classes, (low, high) = per_class(update.after), after.false_alarm_range()
+def _print(update: Update, path: Path, as_json: bool) -> None:
+    before, facts, classes = update.before.fp32, summarise(update.after), per_class(update.after)
     if as_json:
-        figures: dict[str, Any] = {
-            "threshold": after.threshold,
-            "threshold_before": before.threshold,
+        figures = both_sides(update.after) | {
+            key: facts[key] for key in ("bank_bytes", "novelty_bytes")
         }
-        figures |= {"false_alarm_range": [low, high], "images": update.images, "classes": classes}
+        figures |= {"threshold_before": before.threshold, "catch_before": before.catch()}
+        figures |= {"images": update.images, "strays": update.strays, "classes": classes}
         click.echo(json.dumps(figures))
         return
     if fates := [f"{count} {_FATES[fate]}" for fate, count in update.images.items() if count]:
         click.echo(f"Images: {', '.join(fates)}.")
     if update.after is update.before:
-        click.echo("The model already has these images, and is unchanged.")
+        click.echo("There is nothing new to learn, and the model is unchanged.")
         return
-    click.echo(
-        f"Threshold: {before.threshold:.4g} -> {after.threshold:.4g}. "
-        f"Expect {low:.1%} to {high:.1%} false alarms.\n"
-    )
+    lines = {"Threshold": f"{before.threshold:.4g} -> {facts['threshold']:.4g}"}
+    print_headed(lines | describe_both_sides(facts) | {"Bank": describe_size(facts)})
+    click.echo()
     print_table(
         [
             {"Class": label, "bank rows": row["bank_rows"], "held out": row["held_out"]}

@@ -1,5 +1,6 @@
 """A source decoded once and kept on disk, so that memory does not grow with its pixels."""
 
+import copy
 import hashlib
 import tempfile
 import threading
@@ -176,6 +177,14 @@ class ImageStack:
                 stored = np.frombuffer(self._file.read(length), dtype).reshape(shape)
             resize(stored, self.size, levels=self._preprocessing.levels, out=image)
         return images
+
+    def subset(self, rows: np.ndarray) -> "ImageStack":
+        """Of only these rows. It shares this stack's file, and closes with it."""
+        part = copy.copy(self)
+        part._places = [self._places[row] for row in rows]
+        for column in ("names", "labels", "hashes", "thumbnails"):
+            setattr(part, column, getattr(self, column)[rows])
+        return part
 
     def batches(self, rows: np.ndarray, progress: str | None = None) -> Iterator[np.ndarray]:
         """The images of `rows`, a few at a time. `progress` titles a progress bar."""

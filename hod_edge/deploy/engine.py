@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hod_edge.backends.encoder import CpuEncoder, Encode
+from hod_edge.backends.cpu import CpuEncoder, Encode
 from hod_edge.backends.engines import plans, tensorrt
 from hod_edge.backends.engines.plans import Plan, variant_of
 from hod_edge.backends.engines.probing import check_probes

@@ -6,7 +6,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hod_edge import geometry
-from hod_edge.backends.encoder import CpuEncoder
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.backends.engines.int8 import Quantiser
 from hod_edge.bank.variant import calibrated, encode_probes, encode_rows
 from hod_edge.data.stack import ImageStack

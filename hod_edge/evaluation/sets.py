@@ -21,7 +21,7 @@ from hod_edge.model.model import Model
 # Why an image is left out, by its key in the figures, for warnings and errors.
 _REASONS = {
     "other_class": "of a class that the model does not have",
-    "seen": "used to fit, teach or calibrate the model",
+    "seen": "that the model has learnt",
     "in_both": "given as both known and unknown",
 }
 
@@ -79,7 +79,7 @@ def judge_sets(
     others = {name: judge(detector, s, progress=progress) for name, s in unknown_sources.items()}
 
     familiar, foreign = _join(parts, model_classes(detector.model))
-    seen = _seen_hashes(detector.model)
+    seen = set(detector.model.trained_on.tolist())
     familiar = _leave_out(familiar, "--known", "other_class", lambda image: image.label in foreign)
     familiar = _leave_out(familiar, "--known", "seen", lambda image: image.hash in seen)
     both = {image.hash for image in familiar.images}
@@ -93,11 +93,6 @@ def judge_sets(
 
 def model_classes(model: Model) -> set[str]:
     return set(map(normalised, model.classes))
-
-
-def _seen_hashes(model: Model) -> set[int]:
-    """Of the images that shaped the network, the bank or the threshold."""
-    return {*model.trained_on.tolist(), *model.variants["fp32"].calibration.hashes.tolist()}
 
 
 def _known_sources(names: Sequence[str]) -> Iterator[tuple[Path, Source]]:

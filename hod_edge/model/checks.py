@@ -1,10 +1,18 @@
 """That a model's parts fit together, checked whenever one is read or written."""
 
+import math
+from dataclasses import fields
+
 import numpy as np
 
 from hod_edge.frames.pixels import is_region
-from hod_edge.model.graph import check_graph
-from hod_edge.model.model import Encodings, Model, Settings, Variant
+from hod_edge.frames.preprocessing import Preprocessing
+from hod_edge.model.graph import Signature, check_graph, signature
+from hod_edge.model.model import PRECISIONS, Model, Variant
+from hod_edge.model.probes import PROBE_COUNT
+from hod_edge.scoring.novelty import Novelty
+from hod_edge.scoring.outputs import Outputs
+from hod_edge.search.index import MAX_RADIUS
 
 MAX_INPUT_SIZE = 1024
 
@@ -12,58 +20,84 @@ MAX_INPUT_SIZE = 1024
 def check_model(model: Model) -> None:
     """Raise ValueError, naming the part, if `model` could give a wrong verdict or none."""
     settings = model.settings
-    _require("fp32" in model.variants, "there is no FP32 graph")
-    for name in ("dim", "input_size", "k", "bank_size"):
-        value = getattr(settings, name)
-        _require(isinstance(value, int) and value > 0, f"{name} is {value!r}")
-    _require(settings.input_size <= MAX_INPUT_SIZE, f"input_size is {settings.input_size}")
-    _require(0 < settings.curvature < np.inf, f"curvature is {settings.curvature}")
-    _require(is_region(settings.region), f"region is {settings.region}")
-    _check_array("trained_on", model.trained_on, "u", (model.trained_on.size,))
-    rate = settings.false_alarm_rate
-    _require(0 < rate < 1, f"false_alarm_rate is {rate}")
-    for name, variant in model.variants.items():
-        _require(name.isalnum(), f"a variant is named {name!r}")
-        check_graph(variant.graph)
-        _check_variant(variant, settings)
+    _require({"fp32"} <= model.variants.keys() <= {"fp32", "int8"}, "the list of variants")
+    for field in fields(settings):
+        _require(type(getattr(settings, field.name)) is field.type, field.name)
+    _require(settings.bank_size > 0, "bank_size")
+    _require(0 < settings.false_alarm_rate < 1, "false_alarm_rate")
+    _require({model.precision, *model.refused} <= {None, *PRECISIONS}, "precision")
+    texts = (model.last_change, *model.strays, *model.refused.values())
+    _require(all(isinstance(text, str) for text in texts), "a text")
+    _check_array("trained_on", model.trained_on, "u", model.trained_on.size)
+    _check_preprocessing(model.preprocessing)
+    for variant in model.variants.values():
+        _check_variant(variant, model.preprocessing.size, model.dim)
 
 
-def _check_variant(variant: Variant, settings: Settings) -> None:
-    head, rank = settings.dim, 0
-    if novelty := variant.novelty:
-        clusters, rank = novelty.means.shape
-        head -= 1
-        _check_array("novelty means", novelty.means, "f", (max(clusters, 1), rank))
-        _check_array("novelty centres", novelty.centres, "f", (clusters,))
-        _check_array("novelty spreads", novelty.spreads, "f", (clusters,))
-        _check_array("novelty labels", novelty.labels, "U", (clusters,))
-        if added := len(novelty.shapes):
-            _check_array("novelty shapes", novelty.shapes, "f", (min(added, clusters), rank, rank))
-        positive = np.array([*novelty.spreads, novelty.weight, novelty.cap])
-        finite = np.isfinite([*positive, novelty.onset, novelty.depth]).all()
-        _require(novelty.depth >= 0, "the novelty depth is negative")
-        _require(finite and (positive > 0).all(), "the novelty scale is not a positive number")
-    for name in ("bank", "calibration", "probes"):
-        _check_encodings(name, getattr(variant, name), head, rank)
-    _check_array("scores", variant.scores, "f", (len(variant.calibration),))
-    _require(settings.k <= len(variant.bank), f"k = {settings.k} is above the bank's size")
+def _check_preprocessing(preprocessing: Preprocessing) -> None:
+    size, (black, white) = preprocessing.size, preprocessing.levels
+    _require(type(size) is int and 0 < size <= MAX_INPUT_SIZE, "the input size")
+    _require(is_region(preprocessing.region), "region")
+    _require(type(black) is type(white) is int and 0 <= black < white <= 65535, "levels")
+    _require(preprocessing.aspect is None or 0 < preprocessing.aspect < math.inf, "aspect")
 
 
-def _check_encodings(name: str, encodings: Encodings, head: int, rank: int) -> None:
-    rows = len(encodings)
-    _check_array(f"{name} head", encodings.head, "f", (rows, head))
-    _check_array(f"{name} features", encodings.features, "f", (rows, rank))
-    _check_array(f"{name} labels", encodings.labels, "U", (rows,))
-    _check_array(f"{name} names", encodings.names, "U", (rows,))
-    _check_array(f"{name} hashes", encodings.hashes, "u", (rows,))
+def _check_variant(variant: Variant, size: int, dim: int) -> None:
+    scorer, bank, held_out = variant.scorer, variant.scorer.bank, variant.held_out
+    rank = _checked_rank(scorer.novelty) if scorer.novelty else 0
+    head = dim - 1 if rank else dim
+    expected: Signature = {"images": ("uint8", (None, size, size, 3))}
+    expected["head"] = "float32", (None, head)
+    if rank:
+        expected["features"] = "float32", (None, rank)
+    check_graph(variant.graph)
+    _require((found := signature(variant.graph)) == expected, f"the graph's signature, {found},")
+
+    _require(0 <= variant.threshold < math.inf, "the threshold")
+    _require(0 < scorer.curvature < math.inf, "curvature")
+    _require(type(scorer.k) is int and 0 < scorer.k <= len(bank), "k")
+    _check_array("the bank", bank.tangents, "f", len(bank), dim)
+    _require(
+        np.linalg.norm(bank.tangents, axis=1).max() <= MAX_RADIUS / scorer.curvature**0.5,
+        "the bank",
+    )
+    _check_array("the bank's additions", bank.additions, "i", len(bank))
+    for images, count in ((bank, len(bank)), (held_out.images, len(held_out))):
+        _check_array("labels", images.labels, "U", count)
+        _check_array("names", images.names, "U", count)
+        _check_array("hashes", images.hashes, "u", count)
+    _check_array("scores", held_out.scores, "f", len(held_out))
+    _check_array("weights", held_out.weights, "f", len(held_out))
+    _require(held_out.weights.min() > 0 and held_out.weights.max() <= 1, "weights")
+    _check_array("kinds", variant.challenges.kinds, "U", len(variant.challenges))
+    _check_outputs("probes", variant.probes, PROBE_COUNT, head, rank)
+    _check_outputs("held-out images", held_out.images.outputs, len(held_out), head, rank)
+    _check_outputs("challenges", variant.challenges.outputs, len(variant.challenges), head, rank)
 
 
-def _check_array(name: str, array: np.ndarray, kind: str, shape: tuple[int, ...]) -> None:
-    _require((array.dtype.kind, array.shape) == (kind, shape), f"{name}: wrong shape or type")
-    if kind == "f":
-        _require(array.itemsize == 4 and np.isfinite(array).all(), f"{name}: not finite float32")
+def _checked_rank(novelty: Novelty) -> int:
+    rank = novelty.clusters[0].mean.size
+    _require(0 < novelty.cap < math.inf, "the novelty cap")
+    for cluster in novelty.clusters:
+        _check_array("a cluster's mean", cluster.mean, "f", rank)
+        _check_array("a cluster's axes", cluster.axes, "f", len(cluster.axes), rank)
+        finite = all(map(math.isfinite, (cluster.radius, cluster.slope, cluster.floor)))
+        typed = isinstance(cluster.label, str) and type(cluster.addition) is int
+        _require(finite and typed and cluster.slope > 0 >= cluster.floor, "a cluster")
+    return rank
 
 
-def _require(holds: object, otherwise: str) -> None:
+def _check_outputs(name: str, outputs: Outputs, count: int, head: int, rank: int) -> None:
+    _check_array(f"the head of the {name}", outputs.head, "f", count, head)
+    _check_array(f"the features of the {name}", outputs.features, "f", count, rank)
+
+
+def _check_array(name: str, array: np.ndarray, kind: str, *shape: int) -> None:
+    _require((array.dtype.kind, array.shape) == (kind, shape), f"the shape or type of {name}")
+    if kind == "f" and not (array.dtype == np.float32 and np.isfinite(array).all()):
+        raise ValueError(f"{name}: not finite float32")
+
+
+def _require(holds: object, part: str) -> None:
     if not holds:
-        raise ValueError(otherwise)
+        raise ValueError(f"{part} is not valid")

@@ -1,7 +1,7 @@
-"""That an ONNX graph stands alone: running it opens no file and calls no foreign code.
+"""An ONNX graph's signature, and that running it opens no file and calls no foreign code.
 
 ONNX lets a tensor name a file to be read, and operators outside the standard set load libraries
-and engines. Finding either takes only the outline of the protobuf, so the device needs no onnx.
+and engines. All of this takes only the outline of the protobuf, so the device needs no onnx.
 """
 
 from collections.abc import Iterator
@@ -19,6 +19,9 @@ _CHILDREN = {
 }
 _NODE_DOMAIN, _EXTERNAL_DATA, _DATA_LOCATION = 7, 13, 14
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+_DTYPES = {1: "float32", 2: "uint8"}
+
+Signature = dict[str, tuple[str | None, tuple[int | None, ...]]]  # None: a size left open
 
 
 def check_graph(graph: bytes) -> None:
@@ -26,6 +29,26 @@ def check_graph(graph: bytes) -> None:
     if graph[4:8] == b"ORTM":  # onnxruntime would read it as its own format, unchecked
         raise ValueError("the graph is not ONNX")
     _check(memoryview(graph), "model")
+
+
+def signature(graph: bytes) -> Signature:
+    """The dtype and shape of each input and output, by name."""
+    (body,), found = _messages(memoryview(graph), 7), {}
+    for value in (*_messages(body, 11), *_messages(body, 12)):
+        (name,), (tensor,) = _messages(value, 1), _messages(value, 2, 1)
+        shape = tuple(_number(dimension, 1) for dimension in _messages(tensor, 2, 1))
+        found[bytes(name).decode()] = _DTYPES.get(_number(tensor, 1) or 0), shape
+    return found
+
+
+def _messages(message: memoryview, number: int, *below: int) -> list[memoryview]:
+    """Those at the end of a path of field numbers."""
+    found = [v for n, v in _fields(message) if n == number and isinstance(v, memoryview)]
+    return [inner for outer in found for inner in _messages(outer, *below)] if below else found
+
+
+def _number(message: memoryview, number: int) -> int | None:
+    return next((v for n, v in _fields(message) if n == number and isinstance(v, int)), None)
 
 
 def _check(message: memoryview, kind: str) -> None:

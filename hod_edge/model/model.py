@@ -1,94 +1,106 @@
 """What a detector consists of. Everything here is immutable; updates make new values."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from hod_edge.frames.pixels import Region
 from hod_edge.frames.preprocessing import Preprocessing
-from hod_edge.scoring.novelty import Novelty, tangents
-from hod_edge.search.index import LorentzIndex
+from hod_edge.scoring.outputs import Outputs, Table
+from hod_edge.scoring.scorer import Scorer
 from hod_edge.statistics.conformal import Calibration
 
+PRECISIONS = ("int8", "fp16", "fp32")  # of an engine; each falls back to the next
 
-@dataclass(frozen=True)
-class Encodings:
-    """The graph's outputs for some images, from which their tangents can always be recomputed."""
 
-    head: np.ndarray  # (n, dim - 1) float32, or (n, dim) without a novelty coordinate
-    features: np.ndarray  # (n, rank) float32, or (n, 0) without one
+@dataclass(frozen=True, eq=False)
+class Encoded(Table):
+    """Images of the user's, known only by their outputs."""
+
+    outputs: Outputs
     labels: np.ndarray  # (n,) str
-    names: np.ndarray  # (n,) str, relative to the data they came from
-    hashes: np.ndarray  # (n,) uint64, of the resized pixels
-
-    def __len__(self) -> int:
-        return len(self.head)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Encodings":
-        return Encodings(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    def __add__(self, other: "Encodings") -> "Encodings":
-        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Encodings(*map(np.concatenate, pairs))
-
-    def tangents(self, novelty: Novelty | None) -> np.ndarray:
-        return tangents(self.head, self.features, novelty)
-
-    def index(
-        self, novelty: Novelty | None, curvature: float, threads: int | None = None
-    ) -> LorentzIndex:
-        """These rows as a bank to search on the CPU."""
-        return LorentzIndex(self.tangents(novelty), curvature, "cpu", threads)
+    names: np.ndarray  # (n,) str, relative to the data that they came from
+    hashes: np.ndarray  # (n,) uint64, of the encoder's input
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class HeldOut(Table):
+    """Familiar images, each with the score that a model which had not learnt it gave it."""
+
+    images: Encoded
+    scores: np.ndarray  # (n,) float32
+    weights: np.ndarray  # (n,) float32, as in `Calibration`
+
+
+@dataclass(frozen=True, eq=False)
+class Challenges(Table):
+    """Images that the model should flag."""
+
+    outputs: Outputs
+    kinds: np.ndarray  # (n,) str: "blank", "foreign" or "altered"
+
+
+@dataclass(frozen=True, eq=False)
 class Variant:
-    """One ONNX graph, with everything that was measured through it.
-
-    The graph takes `images`, uint8 RGB (n, size, size, 3), and gives `head` and, if there is a
-    novelty coordinate, `features`.
-    """
+    """One ONNX graph, with everything that was measured through it."""
 
     graph: bytes
-    novelty: Novelty | None
-    bank: Encodings
-    calibration: Encodings
-    scores: np.ndarray  # of the calibration rows against this bank, float32
-    probes: Encodings  # of `probe_images`, to check an engine against
+    scorer: Scorer
+    threshold: float
+    probes: Outputs  # of `probe_images`, to check an engine against
+    held_out: HeldOut
+    challenges: Challenges
+
+    def flags(self, outputs: Outputs) -> np.ndarray:
+        return self.scorer.score(outputs) > self.threshold
+
+    def catch(self) -> dict[str, float]:
+        """For each kind of challenge, the share that is flagged."""
+        kinds, flagged = self.challenges.kinds, self.flags(self.challenges.outputs)
+        return {
+            kind: float(flagged[kinds == kind].mean()) for kind in dict.fromkeys(kinds.tolist())
+        }
 
 
 @dataclass(frozen=True)
 class Settings:
-    dim: int
+    """What the fit was asked for, beyond what the scorer and the preprocessing hold."""
+
     method: str  # "default", or "hod" for the paper's head without a novelty coordinate
     backbone: str
-    input_size: int
-    region: Region
-    curvature: float
-    k: int  # a frame's score is the distance to its k-th nearest bank row
     false_alarm_rate: float
-    bank_size: int  # the most bytes that the searched bank may take
+    bank_size: int  # the most bytes that a search may read
     seed: int
     demo: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     settings: Settings
+    preprocessing: Preprocessing
     variants: dict[str, Variant]  # always "fp32", from which FP16 is derived; perhaps "int8"
-    trained_on: np.ndarray  # uint64 hashes of the images that calibration must never use
+    trained_on: np.ndarray  # uint64 hashes of the images that calibration must skip
+    strays: tuple[str, ...] = ()  # names of the images that the last change left out
+    last_change: str = "fit"  # the command that made this model from the one before
+    precision: str | None = None  # the lowest that the user wants an engine in
+    refused: dict[str, str] = field(default_factory=dict)  # precisions, and why
 
     @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.settings.input_size, self.settings.region)
+    def fp32(self) -> Variant:
+        return self.variants["fp32"]
+
+    @property
+    def dim(self) -> int:
+        return self.fp32.scorer.bank.tangents.shape[1]
 
     @property
     def classes(self) -> list[str]:
-        return np.unique(self.variants["fp32"].bank.labels).tolist()
+        return np.unique(self.fp32.scorer.bank.labels).tolist()
 
     @property
     def graphs(self) -> dict[str, bytes]:
         return {name: variant.graph for name, variant in self.variants.items()}
 
     def calibration(self, variant: str = "fp32") -> Calibration:
-        return Calibration(self.variants[variant].scores, self.settings.false_alarm_rate)
+        threshold, held_out = self.variants[variant].threshold, self.variants[variant].held_out
+        rate = self.settings.false_alarm_rate
+        return Calibration(threshold, rate, held_out.scores, held_out.weights)

@@ -1,14 +1,14 @@
-"""Synthetic images whose encodings a model keeps, so that an engine can be checked without data."""
+"""Synthetic images whose outputs a model keeps, so that an engine can be checked without data."""
 
 import numpy as np
 
 from hod_edge.frames.resize import resize
 
+_SIDES = (2, 3, 4, 6, 8, 12, 16, 24)
+PROBE_COUNT = len(_SIDES)
+
 
 def probe_images(size: int) -> np.ndarray:
     """Coloured blotches from coarse to fine, uint8 (8, size, size, 3). Part of the file format."""
     rng = np.random.RandomState(0)  # unlike default_rng, its stream is frozen
-    grids = (
-        rng.randint(48, 208, (side, side, 3), np.uint8) for side in (2, 3, 4, 6, 8, 12, 16, 24)
-    )
-    return np.stack([resize(grid, size) for grid in grids])
+    return np.stack([resize(rng.randint(48, 208, (n, n, 3), np.uint8), size) for n in _SIDES])

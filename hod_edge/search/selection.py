@@ -1,4 +1,4 @@
-"""Which images get a row in a bank of limited size."""
+"""Choosing rows where there is room for only so many."""
 
 import numpy as np
 
@@ -12,3 +12,8 @@ def select_rows(labels: np.ndarray, hashes: np.ndarray, limit: int) -> np.ndarra
     order = np.lexsort((hashes, labels))
     turns = np.arange(len(order)) - labels[order].searchsorted(labels[order])
     return np.sort(order[turns.argsort(kind="stable")[:limit]])
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """At most `most` of `count` positions, evenly from first to last."""
+    return np.linspace(0, count - 1, min(count, max(most, 0))).round().astype(int)

@@ -1,51 +1,98 @@
-"""A threshold with a stated false-alarm rate, from the scores of held-out familiar images."""
+"""A threshold with a stated false-alarm rate: split conformal prediction on held-out scores.
+
+Related frames are not separate evidence, so each score has a weight: 1 for an independent image,
+1 / m for one of a run of m related ones. The sum of the weights is the effective sample size.
+"""
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from hod_edge.errors import HodError
 
-
-def _exact(rate: float) -> Fraction:
-    if not 0 < rate < 1:
-        raise HodError(f"The false-alarm rate must lie between 0 and 1, such as 0.05, not {rate}.")
-    return Fraction(str(rate))  # as typed: in binary, 0.95 * 20 is not 19
+_LEAST_FLAGGED = 1 / 3  # of the rate
 
 
 def images_needed(rate: float) -> int:
-    """The fewest held-out images that can promise `rate`: 19 for 5%."""
-    return math.ceil(1 / _exact(rate)) - 1
+    """The fewest independent held-out images that can promise `rate`: 19 for 5%."""
+    if not 0 < rate < 1:
+        raise HodError(f"The false-alarm rate must lie between 0 and 1, such as 0.05, not {rate}.")
+    return math.ceil(1 / Fraction(str(rate))) - 1  # as typed: in binary, 1 / 0.05 is not 20
 
 
+def conformal_threshold(scores: np.ndarray, weights: np.ndarray, rate: float) -> float:
+    """The score at cumulative weight (1 - rate)(n + 1), for a total weight of n.
+
+    For a short recording that would be its highest score, which one odd frame sets. So a third of
+    the rate always stays above the threshold. With weights of 1 this limit changes nothing.
+    """
+    if len(scores) < images_needed(rate):
+        raise HodError(
+            f"Too few images to calibrate: a false-alarm rate of {rate:g} needs "
+            f"{images_needed(rate)} held-out images and there are {len(scores)}. "
+            "Add images or raise the rate."
+        )
+    if not np.isfinite(scores).all():
+        raise HodError("A calibration score is not finite. Fit the model again.")
+    order = scores.argsort()
+    reached = weights[order].cumsum(dtype=float)
+    wanted = min((1 - rate) * (reached[-1] + 1), (1 - _LEAST_FLAGGED * rate) * reached[-1])
+    return float(scores[order[reached.searchsorted(wanted - 1e-9)]])
+
+
+def exceeds_rate(flagged: np.ndarray, rate: float, significance: float) -> bool:
+    """A one-sided binomial test: whether more are `flagged` than `rate` can explain."""
+    count = int(flagged.sum())
+    return count > 0 and _beta_quantiles(count, len(flagged) - count + 1, significance)[0] > rate
+
+
+@dataclass(frozen=True, eq=False)
 class Calibration:
-    """A fresh familiar image scores above `threshold` with probability at most `rate`."""
+    """A threshold that was asked to flag `rate` of familiar images, and the evidence for it."""
 
-    def __init__(self, scores: np.ndarray, rate: float) -> None:
-        if len(scores) < images_needed(rate):
-            raise HodError(
-                f"Too few images to calibrate: a false-alarm rate of {rate:g} needs "
-                f"{images_needed(rate)} held-out images and there are {len(scores)}. "
-                "Add images or raise the rate."
-            )
-        if not np.isfinite(scores).all():
-            raise HodError("A calibration score is not finite. Fit the model again.")
-        self._sorted = np.sort(scores)
-        self._rank = math.ceil((1 - _exact(rate)) * (len(scores) + 1))
-        self.threshold = float(self._sorted[self._rank - 1])
+    threshold: float
+    rate: float
+    scores: np.ndarray
+    weights: np.ndarray
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         """The chance that a familiar image scores at least as high as each of `scores`."""
-        count = len(self._sorted)
+        count = len(self.scores)
         return (count + 1 - self._sorted.searchsorted(scores)) / (count + 1)
 
+    @property
+    def independent_images(self) -> float:
+        return float(self.weights.sum(dtype=float))
+
+    @property
+    def images_lacking(self) -> int:
+        """How many more images, as related as these, it would take to promise a rate."""
+        factor = images_needed(self.rate) / self.independent_images
+        return max(math.ceil(len(self.scores) * (factor - 1) - 1e-3), 0)
+
+    @cached_property
     def false_alarm_range(self) -> tuple[float, float]:
-        """The 5th and 95th percentile of the rate that this one threshold will really give."""
-        # That rate follows Beta(n + 1 - rank, rank). Summing its density spares a dependency.
-        rates = np.linspace(0, 1, 100_001)[1:-1]
-        above, below = len(self._sorted) - self._rank, self._rank - 1
-        log_density = above * np.log(rates) + below * np.log1p(-rates)
-        mass = np.exp(log_density - log_density.max()).cumsum()
-        low, high = rates[mass.searchsorted(mass[-1] * np.array([0.05, 0.95]))]
-        return float(low), float(high)
+        """The 5th and 95th percentile of the real rate, or (0, 1) if images are lacking.
+
+        That rate follows Beta(above + 1, below), of the weights on either side of the threshold.
+        """
+        if self.images_lacking:
+            return 0.0, 1.0
+        above = float(self.weights[self.scores > self.threshold].sum())
+        low, high = _beta_quantiles(above + 1, self.independent_images - above, 0.05, 0.95)
+        return low, high
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        return np.sort(self.scores)
+
+
+def _beta_quantiles(a: float, b: float, *levels: float) -> list[float]:
+    """By summing the density, which spares the device SciPy."""
+    rates = np.linspace(0, 1, 100_001)[1:-1]
+    log_density = (a - 1) * np.log(rates) + (b - 1) * np.log1p(-rates)
+    mass = np.exp(log_density - log_density.max()).cumsum()
+    return rates[mass.searchsorted(mass[-1] * np.array(levels))].tolist()

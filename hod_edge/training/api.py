@@ -1,15 +1,17 @@
 """`hod_edge.fit`, which imports torch only once it is called with something that can work."""
 
+import warnings
 from importlib.util import find_spec
 from typing import Any
 
-from hod_edge.bank.threshold import settled
+from hod_edge.bank import strays
+from hod_edge.bank.challenges import blind_spots
 from hod_edge.data.sources import Data, open_source
 from hod_edge.detector.detector import Detector
-from hod_edge.errors import HodError
+from hod_edge.errors import HodError, HodWarning
 from hod_edge.model.file import DEFAULT_PATH, ModelPath, check_output
 from hod_edge.model.model import Model
-from hod_edge.model.store import store_model
+from hod_edge.model.store import editing
 from hod_edge.training.options import FitOptions
 
 
@@ -37,6 +39,20 @@ def fit_file(data: Data, output: ModelPath, options: FitOptions, *, progress: bo
         raise HodError('Fitting needs the train extra. In the checkout: pip install -e ".[train]"')
     from hod_edge.training.fit import fit_model
 
-    model = settled(fit_model(source, options, progress=progress), source.in_time_order)
-    store_model(model, output)
+    model = fit_model(source, options, progress=progress)
+    strays.warn_of(model.strays)
+    _check_both_sides(model, strict=options.is_standard)
+    with editing(output, create=True) as editor:
+        editor.save(model)
     return model
+
+
+def _check_both_sides(model: Model, strict: bool) -> None:
+    if passing := blind_spots(model.fp32):
+        if strict:
+            raise HodError(
+                f"The model would accept {passing}, so it was not written. The images vary too "
+                "much for their number, or many of them are blank or of other scenes. Remove "
+                "those, sort the rest into class folders, or add more. --force writes it anyway."
+            )
+        warnings.warn(f"This model accepts {passing}.", HodWarning, stacklevel=1)

@@ -18,19 +18,19 @@ class _FromBytes(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
         # TensorRT cannot transpose uint8, so the cast comes first.
         return self.network(images.float().permute(0, 3, 1, 2) / 255)
 
 
 def export_graph(network: nn.Module, size: int) -> bytes:
-    """`network` takes images in [0, 1] and gives a tuple: the head, then perhaps the features."""
+    """`network` takes images in [0, 1] and gives its outputs by name."""
     wrapped = _FromBytes(network).eval()
     example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
     buffer = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that sizes are traced as constants, which they are
-        outputs = ["head", "features"][: len(wrapped(example))]
+        outputs = list(wrapped(example))
         try:
             # The tracing exporter writes opset 17 itself, in a fraction of the newer one's time.
             torch.onnx.export(

@@ -4,120 +4,98 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
-from torch import nn
 
-from hod_edge.backends.encoder import CpuEncoder
-from hod_edge.bank.clusters import balancing_weight, fit_novelty
-from hod_edge.bank.variant import bank_rows, calibrated, encode_probes, encode_rows
+from hod_edge.backends.cpu import CpuEncoder
+from hod_edge.bank import strays
+from hod_edge.bank.building import Fold
+from hod_edge.bank.challenges import ALTERED_SOURCES, make_challenges
+from hod_edge.bank.encoding import encode_images
+from hod_edge.data.labels import check_teachable
 from hod_edge.data.sources import Source
 from hod_edge.data.stack import ImageStack
 from hod_edge.data.survey import survey
 from hod_edge.errors import HodError
-from hod_edge.model.model import Model, Settings
-from hod_edge.search.selection import select_rows
-from hod_edge.training.backbones import Backbone
-from hod_edge.training.distributed import is_follower
-from hod_edge.training.encoder import Encoder
+from hod_edge.model.model import HeldOut, Model, Settings, Variant
+from hod_edge.model.probes import probe_images
+from hod_edge.search.selection import spread
 from hod_edge.training.export import export_graph
 from hod_edge.training.loop import seeded
 from hod_edge.training.neighbours import choose_k
+from hod_edge.training.networks import Trained, from_pretrained, from_scratch
 from hod_edge.training.options import EFFORTS, FitOptions
-from hod_edge.training.pretrained import default_encoder, hod_encoder
-from hod_edge.training.scratch import train_hod
-from hod_edge.training.split import Split, split_images
+from hod_edge.training.split import usable_rows
 
 
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
-    size = int(options.input_size)
+    preprocessing = survey(source, int(options.input_size), options.region)
     with seeded(options.seed), ExitStack() as opened:
-        preprocessing = survey(source, size, options.region)
-        stack = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
+        whole = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
+        for label in np.unique(whole.labels).tolist():
+            check_teachable(label)
         unknown = None
         if options.unknown is not None:
             unknown = opened.enter_context(ImageStack(options.unknown, preprocessing))
-            if (both := np.isin(unknown.hashes, stack.hashes)).any():
+            if (both := np.isin(unknown.hashes, whole.hashes)).any():
                 raise HodError(
                     f"{unknown.names[both][0]} is among both the known and the unknown images. "
                     "Remove it from one of them."
                 )
-        split = split_images(stack, options.false_alarm_rate, options.seed)
-
+        left_out, most = strays.blank(whole.thumbnails), EFFORTS[options.effort].most_images
+        rows = usable_rows(
+            whole, ~left_out, None if options.preset else most, options.false_alarm_rate
+        )
+        stack = whole.subset(rows)
         if options.preset:
-            network, curvature = _from_scratch(stack, split.training, options, progress)
-            settings = _settings(options, options.backbone, curvature, source)
+            trained = from_scratch(stack, options, progress)
         else:
-            rows, most = split.training, EFFORTS[options.effort].most_images
-            rows = rows[select_rows(stack.labels[rows], stack.hashes[rows], most)]
-            split = replace(split, training=rows)
-            backbone = Backbone(options.backbone, size)
-            if options.method == "hod":
-                network = hod_encoder(backbone, stack, rows, options, progress)
-            else:
-                network = default_encoder(backbone, stack, rows, unknown, options, progress)
-            settings = _settings(options, backbone.name, 1.0, source)
+            trained = from_pretrained(stack, unknown, options, progress)
+        variant, left_out[rows] = _measured(trained, stack, unknown, options, progress)
 
-        graph = export_graph(network, size)
-        return _measure(graph, settings, stack, split, unknown, options.k is None, progress)
-
-
-def _from_scratch(
-    stack: ImageStack, rows: np.ndarray, options: FitOptions, progress: bool
-) -> tuple[nn.Module, float]:
-    names = ("backbone", "dim", "steps", "seed", "alpha", "sigma", "start", "checkpoint")
-    given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    title = "Training" if progress else None
-    network, curvature = train_hod(stack[rows], stack.labels[rows], progress=title, **given)
-    if is_follower():
-        raise SystemExit(0)  # under torchrun, the first process alone goes on to write the model
-    return Encoder(network, nn.Identity(), None), curvature
-
-
-def _settings(options: FitOptions, backbone: str, curvature: float, source: Source) -> Settings:
-    left, top, right, bottom = map(float, options.region)
-    return Settings(
-        dim=int(options.dim),
+    settings = Settings(
         method=options.method,
-        backbone=backbone,
-        input_size=int(options.input_size),
-        region=(left, top, right, bottom),
-        curvature=curvature,
-        k=int(options.neighbours),
+        backbone=trained.backbone,
         false_alarm_rate=float(options.false_alarm_rate),
         bank_size=int(options.bank_size),
         seed=int(options.seed),
-        demo=source.is_sample,
+        demo=bool(source.is_sample),
     )
+    trained_on = np.setdiff1d(whole.hashes[~left_out], stack.hashes[trained.held])
+    names = tuple(whole.names[left_out].tolist())
+    return Model(settings, preprocessing, {"fp32": variant}, trained_on, names)
 
 
-def _measure(
-    graph: bytes,
-    settings: Settings,
+def _measured(
+    trained: Trained,
     stack: ImageStack,
-    split: Split,
     unknown: ImageStack | None,
-    k_is_free: bool,
+    options: FitOptions,
     progress: bool,
-) -> Model:
-    """Take the bank, the novelty scale and the threshold from the graph that will ship.
-
-    The hod method chooses k on the `unknown` examples, if there are any and it is free to.
-    """
+) -> tuple[Variant, np.ndarray]:
+    """Everything that is measured through the graph that will ship, and which images are strays."""
+    graph, builder = export_graph(trained.network, stack.size), trained.builder
     encode = CpuEncoder(graph)
-    training, validation, calibration = (
-        encode_rows(encode, stack, rows, "Calibrating" if progress else None)
-        for rows in (split.training, split.validation, split.calibration)
+    images = encode_images(
+        encode, stack, np.arange(len(stack)), "Calibrating" if progress else None
     )
-    bank = training[bank_rows(training.labels, training.hashes, settings)]
-    novelty = None
-    if settings.method == "default":
-        weight = balancing_weight(bank.head, validation.head, settings.k)
-        if unknown is not None:
-            weight /= 2  # only the head has learnt from the examples
-        novelty = fit_novelty(training.features, training.labels, validation.features, weight)
-    elif unknown is not None and k_is_free:
-        examples = encode_rows(encode, unknown, np.arange(len(unknown)))
-        k, _ = choose_k(bank.head, validation.head, examples.head, settings.curvature)
-        settings = replace(settings, k=k)
-    probes = encode_probes(encode, settings.input_size)
-    variant = calibrated(settings, graph, novelty, bank, calibration, probes)
-    return Model(settings, {"fp32": variant}, np.delete(stack.hashes, split.calibration))
+    fold = Fold(images, trained.training, trained.held)
+    if unknown is not None and options.chooses_k:
+        head, examples = (
+            images.outputs.head,
+            encode_images(encode, unknown, np.arange(len(unknown))),
+        )
+        bank, known = head[builder.bank_rows(fold)], head[fold.held]
+        k, _ = choose_k(bank, known, examples.outputs.head, builder.curvature)
+        builder = replace(builder, k=k)
+    evidence = trained.evidence or builder.evidence([fold], trained.suspects, stack.thumbnails)
+    familiar = stack[fold.training[spread(len(fold.training), ALTERED_SOURCES)]]
+    variant = Variant(
+        graph,
+        builder.scorer(
+            fold._replace(training=fold.training[~evidence.strays[fold.training]]), evidence.scale
+        ),
+        evidence.threshold,
+        encode(probe_images(stack.size)),
+        HeldOut(images[evidence.rows], evidence.scores, evidence.weights),
+        make_challenges(encode, stack.size, familiar),
+    )
+    return variant, evidence.strays

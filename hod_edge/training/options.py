@@ -1,6 +1,6 @@
 """Everything that can be asked of a fit."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ class FitOptions:
     bank_size: int = 128_000
     k: int | None = None  # 5, or with the hod method the best on `unknown`
     seed: int = 0
+    force: bool = False
     steps: int | None = None  # by the effort and the number of images
     preset: str | None = None
     alpha: float | None = None
@@ -105,6 +106,16 @@ class FitOptions:
                 f"k = {self.neighbours} is above the bank's size: {self.bank_size} bytes hold "
                 f"{rows} rows. Lower k or raise the bank size."
             )
+
+    @property
+    def chooses_k(self) -> bool:
+        return self.method == "hod" and self.unknown is not None and self.k is None
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether the detector is the one that its effort stands for, whatever it is to look at."""
+        free = {name: getattr(self, name) for name in ("effort", "unknown", "region", "seed")}
+        return replace(self, k=self.neighbours) == self.of(k=5, **free)
 
     @property
     def neighbours(self) -> int:

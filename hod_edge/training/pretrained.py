@@ -1,25 +1,23 @@
-"""Encoders that start from a pretrained backbone, and have a head fitted on its features."""
+"""Training what follows a backbone on its cached output, which takes about a second each time."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from hod_edge.data.stack import ImageStack
-from hod_edge.errors import HodError
+from hod_edge.model.model import Encoded
+from hod_edge.progress import progress_bar
+from hod_edge.scoring.outputs import Outputs
 from hod_edge.training.augment import float_batches
-from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import DECOYS, decoy_classes
-from hod_edge.training.encoder import Encoder, Pooled
+from hod_edge.training.encoder import Encoder, Pooled, Standardise
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
-from hod_edge.training.novelty import Whitening
-from hod_edge.training.options import EFFORTS, FitOptions, growth
 from hod_edge.training.sampling import Pool
-from hod_edge.training.tuning import tune_backbone
+from hod_edge.training.whitening import Whitening
 
 _HIDDEN = 256
 # All classes reach this radius, so distances mean the same in each. Further out, a known image
@@ -30,78 +28,94 @@ _DROPOUT = 0.5
 _REAL_PAIRS, _DECOY_PAIRS, _UNKNOWN_PAIRS = 26, 38, 8  # in a batch
 
 
-def default_encoder(
-    backbone: Backbone,
-    stack: ImageStack,
-    rows: np.ndarray,
-    unknown: ImageStack | None,
-    options: FitOptions,
-    progress: bool,
-) -> Encoder:
-    """`unknown` holds examples of what should be flagged, if the user has any."""
-    classes, effort = _classes(stack.labels[rows]), EFFORTS[options.effort]
-    # With one class and only decoys to tell it from, tuning does more harm than good.
-    if effort.tuning_steps and classes.any():
-        steps = round(effort.tuning_steps * growth(len(rows)))
-        tune_backbone(backbone, stack, rows, classes, steps, options.seed, progress)
+class PooledImages:
+    """A stack's pooled vectors, with those of about `decoys` decoys of the images in `sources`.
 
-    pooled = Pooled(backbone)
-    features = pooled.adapt(float_batches(stack, rows, "Encoding" if progress else None))
-    count = min(effort.most_decoys // len(DECOYS), len(rows))
-    decoys, decoy_labels = _decoys(pooled, stack, rows, classes, count, progress)
-    pools = [Pool(features, classes, _REAL_PAIRS), Pool(decoys, decoy_labels, _DECOY_PAIRS)]
-    if unknown is not None:
-        examples = torch.cat([*map(pooled, float_batches(unknown, np.arange(len(unknown))))])
-        pools.append(Pool(examples, -1 - _classes(unknown.labels), _UNKNOWN_PAIRS))
-    head = _trained_head(pools, options.dim - 1, options, progress)
-    return Encoder(pooled, head, Whitening(features, classes, decoys)).eval()
+    `unknown` holds examples of what should be flagged, if the user has any.
+    """
+
+    def __init__(
+        self,
+        pooled: Pooled,
+        stack: ImageStack,
+        sources: np.ndarray,
+        decoys: int,
+        unknown: ImageStack | None,
+        progress: bool,
+    ) -> None:
+        self._stack, self._unknown = stack, unknown
+        batches = float_batches(stack, np.arange(len(stack)), "Encoding" if progress else None)
+        parts = [torch.cat(part) for part in zip(*map(pooled.parts, batches), strict=True)]
+        self._images, self._widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
+        self._decoys = []
+        for alter in progress_bar(DECOYS if decoys else (), "Making decoys" if progress else None):
+            rows = sources[torch.randperm(len(sources))[: decoys // len(DECOYS)].numpy()]
+            altered = map(alter, float_batches(stack, rows))
+            vectors = [
+                pooled(images.contiguous(memory_format=torch.channels_last)) for images in altered
+            ]
+            self._decoys.append((rows, torch.cat(vectors)))
+        if unknown is not None:
+            self._examples = torch.cat(
+                [*map(pooled, float_batches(unknown, np.arange(len(unknown))))]
+            )
+
+    def standardised(self) -> np.ndarray:
+        return Standardise(self._images, self._widths)(self._images).numpy()
+
+    def encoded(self, encoder: Encoder) -> Encoded:
+        with torch.no_grad():
+            outputs = Outputs.named(**{k: v.numpy() for k, v in encoder(self._images).items()})
+        return Encoded(outputs, self._stack.labels, self._stack.names, self._stack.hashes)
+
+    def default_encoder(
+        self, rows: np.ndarray, groups: np.ndarray, dim: int, recipe: Recipe
+    ) -> Encoder:
+        """Of pooled vectors, trained on `rows` and their decoys to tell their `groups` apart."""
+        standardise, classes = Standardise(self._images[rows], self._widths), _numbered(groups)
+        images, decoys, labels = standardise(self._images[rows]), [], []
+        for kind, (sources, vectors) in enumerate(self._decoys):
+            own = np.isin(sources, rows)
+            decoys.append(standardise(vectors[own]))
+            labels.append(decoy_classes(classes[sources[own]], kind, int(classes.max()) + 1))
+        pools = [
+            Pool(images, classes[rows], _REAL_PAIRS),
+            Pool(torch.cat(decoys), torch.cat(labels), _DECOY_PAIRS),
+        ]
+        if self._unknown is not None:
+            kinds = -1 - _numbered(self._unknown.labels)
+            pools.append(Pool(standardise(self._examples), kinds, _UNKNOWN_PAIRS))
+        whitening = Whitening(images, classes[rows], torch.cat(decoys))
+        return Encoder(standardise, _trained_head(pools, dim - 1, recipe), whitening).eval()
+
+    def hod_encoder(self, rows: np.ndarray, dim: int, recipe: Recipe) -> Encoder:
+        """The paper's loss alone, on the user's classes."""
+        standardise = Standardise(self._images[rows], self._widths)
+        classes = _numbered(self._stack.labels[rows])
+        pool = Pool(standardise(self._images[rows]), classes, _REAL_PAIRS + _DECOY_PAIRS)
+        return Encoder(standardise, _trained_head([pool], dim, recipe)).eval()
 
 
-def hod_encoder(
-    backbone: Backbone, stack: ImageStack, rows: np.ndarray, options: FitOptions, progress: bool
-) -> Encoder:
-    """The paper's loss alone, on the backbone as it is."""
-    classes = _classes(stack.labels[rows])
-    if not classes.any():
-        raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
-    pooled = Pooled(backbone)
-    features = pooled.adapt(float_batches(stack, rows, "Encoding" if progress else None))
-    pools = [Pool(features, classes, _REAL_PAIRS + _DECOY_PAIRS)]
-    return Encoder(pooled, _trained_head(pools, options.dim, options, progress), None).eval()
-
-
-def _classes(labels: np.ndarray) -> Tensor:
+def _numbered(labels: np.ndarray) -> Tensor:
     return torch.from_numpy(np.unique(labels, return_inverse=True)[1])
 
 
-def _decoys(
-    pooled: Pooled, stack: ImageStack, rows: np.ndarray, classes: Tensor, count: int, progress: bool
-) -> tuple[Tensor, Tensor]:
-    """The features of `count` decoys of every kind, and their classes, after the real ones."""
-    features, labels = [], []
-    for kind, alter in enumerate(tqdm(DECOYS, "Making decoys", leave=False, disable=not progress)):
-        chosen = torch.randperm(len(rows))[:count]
-        for images in float_batches(stack, rows[chosen.numpy()]):
-            features.append(pooled(alter(images).contiguous(memory_format=torch.channels_last)))
-        labels.append(decoy_classes(classes[chosen], kind, int(classes.max()) + 1))
-    return torch.cat(features), torch.cat(labels)
-
-
-def _trained_head(pools: list[Pool], dim: int, options: FitOptions, progress: bool) -> LorentzHead:
-    """The first of the `pools` holds the real images."""
-    images, width = pools[0].features.shape
+def _trained_head(pools: list[Pool], dim: int, recipe: Recipe) -> LorentzHead:
+    width = pools[0].features.shape[1]
     head = LorentzHead(width, dim, hidden=_HIDDEN, max_radius=_MAX_RADIUS)
     # On a CPU, fresh random masks would cost as much as the head itself.
     masks = nn.functional.dropout(torch.ones(1024, width), _DROPOUT)
 
     def draw(_: int) -> Sequence[Tensor]:
-        features, classes = map(torch.cat, zip(*(pool.draw() for pool in pools), strict=True))
-        return features * masks[torch.randint(len(masks), classes.shape)], classes
+        vectors, classes = map(torch.cat, zip(*(pool.draw() for pool in pools), strict=True))
+        return vectors * masks[torch.randint(len(masks), classes.shape)], classes
 
-    steps = options.steps or round(EFFORTS[options.effort].head_steps * max(growth(images), 1))
-    recipe = Recipe(steps, learning_rate=2e-3, warmup=steps // 10, decay=0.2, seed=options.seed)
-    train(_HeadLoss(head), draw, recipe, progress="Training" if progress else None)
+    train(_HeadLoss(head), draw, recipe)
     return head
+
+
+def head_recipe(steps: int, seed: int) -> Recipe:
+    return Recipe(steps, learning_rate=2e-3, warmup=steps // 10, decay=0.2, seed=seed)
 
 
 class _HeadLoss(nn.Module):
@@ -109,5 +123,5 @@ class _HeadLoss(nn.Module):
         super().__init__()
         self.head = head
 
-    def forward(self, features: Tensor, classes: Tensor) -> Tensor:
-        return contrastive_loss(self.head.distances(self.head(features)), classes, _TEMPERATURE)
+    def forward(self, vectors: Tensor, classes: Tensor) -> Tensor:
+        return contrastive_loss(self.head.distances(self.head(vectors)), classes, _TEMPERATURE)

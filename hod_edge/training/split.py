@@ -1,48 +1,61 @@
-"""Dividing the user's images between training, choosing settings and setting the threshold."""
-
-from dataclasses import dataclass
+"""Which images a fit uses, and which of those it holds out."""
 
 import numpy as np
 
-from hod_edge.data.holdout import hold_out, holdout_order
+from hod_edge.data.folds import block_numbers
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
+from hod_edge.search.selection import select_rows
 from hod_edge.statistics.conformal import images_needed
 
-_CALIBRATION_SHARE, _MOST_CALIBRATION = 0.2, 2000
-_VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 1000
-_FEWEST_TRAINING, _FEWEST_VALIDATION = 8, 3
+_FOLDS = 5
+_BLOCKS, _HELD_BLOCKS = 12, 3
+_MOST_HELD_OUT = 2000
+_FEWEST_TRAINING = 11
 
 
-@dataclass(frozen=True)
-class Split:
-    """Rows of a stack. `calibration` sets the threshold and takes part in nothing else."""
-
-    training: np.ndarray
-    validation: np.ndarray
-    calibration: np.ndarray
-
-
-def split_images(stack: ImageStack, false_alarm_rate: float, seed: int) -> Split:
-    def share(part: float, fewest: int, most: int) -> int:
-        return max(min(round(part * len(stack)), most), fewest)
-
-    needed = images_needed(false_alarm_rate)
-    fewest = needed + _FEWEST_TRAINING + _FEWEST_VALIDATION
-    if len(stack) < fewest:
-        copies = f" (and {stack.repeats} exact copies)" if stack.repeats else ""
+def usable_rows(stack: ImageStack, usable: np.ndarray, most: int | None, rate: float) -> np.ndarray:
+    """Enough of the `usable` images to train on `most`: a uniform sample, and each class."""
+    rows, needed = np.flatnonzero(usable), images_needed(rate)
+    if len(rows) < needed + _FEWEST_TRAINING:
+        others = {"exact copies": stack.repeats, "blank ones": len(stack) - len(rows)}
+        aside = "".join(f" (and {count} {what})" for what, count in others.items() if count)
         raise HodError(
-            f"Too few images to calibrate: a false-alarm rate of {false_alarm_rate:g} needs "
-            f"{fewest} and there are {len(stack)}{copies}. Add images or raise the rate."
+            f"Too few images to calibrate: a false-alarm rate of {rate:g} needs "
+            f"{needed + _FEWEST_TRAINING} and there are {len(rows)}{aside}. "
+            "Add images or raise the rate."
         )
-    places = holdout_order(stack, seed)
-    count = share(_CALIBRATION_SHARE, needed, _MOST_CALIBRATION)
-    rest, calibration = hold_out(np.arange(len(stack)), places, count)
-    count = share(_VALIDATION_SHARE, _FEWEST_VALIDATION, _MOST_VALIDATION)
-    training, validation = hold_out(rest, places, min(count, len(rest) // 3))
-    if len(calibration) < needed or not len(validation) or len(training) < 2:
+    if most is None:
+        return rows
+    hashes, count = stack.hashes[rows], most + max(min(most // 3, _MOST_HELD_OUT), 2 * needed)
+    return rows[
+        np.union1d(hashes.argsort()[:count], select_rows(stack.labels[rows], hashes, most // 10))
+    ]
+
+
+def cross_validation(thumbnails: np.ndarray, groups: np.ndarray, rate: float) -> list[np.ndarray]:
+    """The rows that each fold holds out: consecutive fifths of every group."""
+    blocks = block_numbers(thumbnails, groups, _FOLDS)
+    _check_enough(int((blocks >= 0).sum()), len(groups), rate)
+    return [np.flatnonzero(blocks == block) for block in np.unique(blocks[blocks >= 0])]
+
+
+def holdout(thumbnails: np.ndarray, groups: np.ndarray, rate: float, seed: int) -> np.ndarray:
+    """The rows of a few blocks of every group: a quarter, or as many as `rate` needs."""
+    blocks = block_numbers(thumbnails, groups, _BLOCKS)
+    order = 1 + np.random.default_rng(seed).permutation(_BLOCKS - 1)  # every group keeps its first
+    most = max(_MOST_HELD_OUT, 2 * images_needed(rate))
+    usual = min(_HELD_BLOCKS, -(-most * _BLOCKS // len(groups)))
+    for count in range(usual, _BLOCKS):
+        if len(held := np.flatnonzero(np.isin(blocks, order[:count]))) >= 1.1 * images_needed(rate):
+            break
+    _check_enough(len(held), len(groups), rate)
+    return held
+
+
+def _check_enough(held: int, images: int, rate: float) -> None:
+    if held < images_needed(rate):
         raise HodError(
-            f"Too few images to calibrate: of these {len(stack)}, too many are near-copies or "
-            f"alone in their class for {needed} to be held out. Add more varied images."
+            f"Too few images to calibrate: of these {images}, too many are alone in their class "
+            f"for {images_needed(rate)} to be held out. Add images or raise the rate."
         )
-    return Split(training, validation, calibration)

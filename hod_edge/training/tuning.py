@@ -24,21 +24,21 @@ from hod_edge.training.sampling import chances
 
 _REAL, _DECOYS_OF_A_KIND = 32, 2  # in a batch
 _CHANGE_KEPT = 0.7
-_CLASSIFIER_RATE = 2e-3
+_CLASSIFIER_LEARNING_RATE = 2e-3
 
 
 @dataclass(frozen=True)
-class _Manner:
+class _Tuning:
     frozen_share: float  # of the weights, from the input on: those layers take the most time
-    rate: float
+    learning_rate: float
     anchoring: float  # against the labels' loss
     decoys: tuple[Callable[[Tensor], Tensor], ...]
     gains_from_bfloat16: bool
 
 
-_WITH_BATCH_NORMS = _Manner(0.02, 5e-4, 3.0, ALTERATIONS, gains_from_bfloat16=False)
+_WITH_BATCH_NORMS = _Tuning(0.02, 5e-4, 3.0, ALTERATIONS, gains_from_bfloat16=False)
 # A transformer bears only small steps, and untuned it takes a blur or a texture for a thing.
-_WITHOUT = _Manner(0.3, 5e-5, 1.0, DECOYS, gains_from_bfloat16=True)
+_WITHOUT_BATCH_NORMS = _Tuning(0.3, 5e-5, 1.0, DECOYS, gains_from_bfloat16=True)
 
 
 def tune_backbone(
@@ -51,8 +51,8 @@ def tune_backbone(
     progress: bool,
 ) -> None:
     """Change `backbone` in place. `classes` are those of `rows`, and count from 0."""
-    manner = _manner(backbone, len(rows))
-    mixed = manner.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
+    tuning = _tuning_for(backbone, len(rows))
+    mixed = tuning.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
     batches = float_batches(stack, rows, "Studying images" if progress else None)
     with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
         anchors = torch.cat([backbone.summary(images).float() for images in batches])
@@ -60,23 +60,27 @@ def tune_backbone(
     count, weights = int(classes.max()) + 1, chances(classes)
 
     def draw(_: int) -> Sequence[Tensor]:
-        sizes = [_REAL] + [_DECOYS_OF_A_KIND] * len(manner.decoys)
+        sizes = [_REAL] + [_DECOYS_OF_A_KIND] * len(tuning.decoys)
         chosen = torch.multinomial(weights, sum(sizes), replacement=True)
         images = nudge(to_float(torch.from_numpy(stack[rows[chosen.numpy()]])))
         labels = classes[chosen]
-        decoys = zip(manner.decoys, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
+        decoys = zip(tuning.decoys, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
         for kind, (alter, some, theirs) in enumerate(decoys):
             some[:], theirs[:] = alter(some).clone(), decoy_classes(theirs, kind, count)
         return images, labels, chosen[:_REAL]
 
-    _thaw(backbone, manner.frozen_share)
+    _thaw(backbone, tuning.frozen_share)
     train(
-        _AnchoredLoss(backbone, anchors, manner.anchoring, count * (len(manner.decoys) + 1)),
+        _AnchoredLoss(backbone, anchors, tuning.anchoring, count * (len(tuning.decoys) + 1)),
         draw,
         Recipe(
-            steps, learning_rate=manner.rate, warmup=steps // 7, seed=seed, mixed_precision=mixed
+            steps,
+            learning_rate=tuning.learning_rate,
+            warmup=steps // 7,
+            seed=seed,
+            mixed_precision=mixed,
         ),
-        learning_rate_scales={"classifier.": _CLASSIFIER_RATE / manner.rate},
+        learning_rate_scales={"classifier.": _CLASSIFIER_LEARNING_RATE / tuning.learning_rate},
         progress="Tuning" if progress else None,
     )
     backbone.requires_grad_(False).zero_grad()
@@ -85,12 +89,14 @@ def tune_backbone(
             values.lerp_(pretrained[name], 1 - _CHANGE_KEPT)
 
 
-def _manner(backbone: Backbone, images: int) -> _Manner:
+def _tuning_for(backbone: Backbone, images: int) -> _Tuning:
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()):
-        return _WITHOUT
+        return _WITHOUT_BATCH_NORMS
     # More images bring more steps, which can be smaller, and hold the features in place themselves.
-    manner, longer = _WITH_BATCH_NORMS, max(growth(images), 1)
-    return replace(manner, rate=manner.rate / longer, anchoring=manner.anchoring / longer**2)
+    tuning, longer = _WITH_BATCH_NORMS, max(growth(images), 1)
+    return replace(
+        tuning, learning_rate=tuning.learning_rate / longer, anchoring=tuning.anchoring / longer**2
+    )
 
 
 def _thaw(network: nn.Module, frozen_share: float) -> None:

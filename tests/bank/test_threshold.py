@@ -1,6 +1,6 @@
 import numpy as np
-
 from hod_edge.bank.threshold import worst_of_each_stretch
+
 from hod_edge.statistics.conformal import Calibration
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from hod_edge.bank.variant import encode_probes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
 from hod_edge import Detector, HodError
-from hod_edge.backends.encoder import CpuEncoder
-from hod_edge.bank.variant import encode_probes
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.model import file
 from hod_edge.model.file import load_model, save_model, write_model
 

@@ -17,6 +17,7 @@ from hod_edge.evaluation.report import plots
 from hod_edge.evaluation.report.pictures import Shown, find_references, show
 from hod_edge.evaluation.sets import Judged
 from hod_edge.model.summary import summarise
+from hod_edge.search.selection import spread
 
 _WORST, _PLOTTED = 8, 400  # images of each set
 
@@ -32,7 +33,7 @@ def write_report(
     sets, threshold = [known, *unknown.values()], detector.threshold
     worst = [_worst(judged, threshold, familiar=judged is known) for judged in sets]
     shown = [
-        show(detector, judged, np.union1d(indices, _spread(len(judged.images))))
+        show(detector, judged, np.union1d(indices, spread(len(judged.images), _PLOTTED)))
         for judged, indices in zip(sets, worst, strict=True)
     ]
     cases = [
@@ -40,9 +41,9 @@ def write_report(
         for judged, own, indices in zip(sets, shown, worst, strict=True)
     ]
     names = (case["verdict"].neighbours[0].name for group in cases for case in group)
-    variant = detector.model.variants[detector.backend.variant]
-    bank = variant.bank[_spread(len(variant.bank))].tangents(variant.novelty)
-    scores, curvature = [judged.scores for judged in sets], detector.model.settings.curvature
+    bank = detector.variant.scorer.bank.tangents
+    bank = bank[spread(len(bank), _PLOTTED)]
+    scores, curvature = [judged.scores for judged in sets], detector.variant.scorer.curvature
 
     page = _template().render(
         name=detector.path.name,
@@ -62,10 +63,6 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _spread(count: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, _PLOTTED), dtype=int)
-
-
 def _worst(judged: Judged, threshold: float, familiar: bool) -> np.ndarray:
     """The indices of the images judged wrongly, the farthest from the threshold first."""
     scores = judged.scores
@@ -77,7 +74,7 @@ def _case(
     detector: Detector, judged: Judged, own: Shown, index: int, known: Judged, others: Shown
 ) -> dict[str, Any]:
     """With the nearest accepted known image, to stand in for a reference without a picture."""
-    place, curvature = int(own.indices.searchsorted(index)), detector.model.settings.curvature
+    place, curvature = int(own.indices.searchsorted(index)), detector.variant.scorer.curvature
     distances = geometry.distance(own.tangents[place], others.tangents, curvature)
     distances[known.scores[others.indices] > detector.threshold] = np.inf
     nearest = int(distances.argmin())

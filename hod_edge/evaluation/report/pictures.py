@@ -42,7 +42,7 @@ def find_references(
     detector: Detector, sources: Sequence[Source], names: Iterable[str]
 ) -> dict[tuple[str, str], bytes]:
     """Thumbnails by label and name. An image counts only if it is the very one in the bank."""
-    bank = detector.model.variants[detector.backend.variant].bank
+    bank = detector.variant.scorer.bank
     labels = dict(zip(bank.hashes.tolist(), bank.labels.tolist(), strict=True))
     # By the last part alone, in case the folder was given from another level.
     wanted = {name.rpartition("/")[2] for name in names}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hod_edge.training.novelty import Whitening
+from hod_edge.training.whitening import Whitening
 
 
 @pytest.mark.parametrize(("rows", "width", "count"), [(200, 300, 5), (9, 300, 1), (200, 40, 3)])

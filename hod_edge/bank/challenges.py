@@ -1,0 +1,89 @@
+"""The other side of a threshold: images that a model must still flag, and what follows if not."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from hod_edge.frames.resize import resize
+from hod_edge.model.model import Challenges, Variant
+from hod_edge.scoring.outputs import Encode, Outputs
+
+BLANK, FOREIGN, ALTERED = "blank", "foreign", "altered"
+DESCRIPTIONS = {BLANK: "blank frames", FOREIGN: "foreign scenes", ALTERED: "altered images"}
+ALTERED_SOURCES = 64  # familiar images that the altered ones are made from
+
+_LEAST_CATCH = {BLANK: 0.75, FOREIGN: 0.75}
+# There are eight alterations, and an update may make any one of them familiar.
+_MOST_LOST = {BLANK: 0.05, FOREIGN: 0.05, ALTERED: 0.15}
+
+
+def make_challenges(encode: Encode, size: int, familiar: np.ndarray | None = None) -> Challenges:
+    """Blank frames, foreign scenes and, if there are `familiar` images, altered copies of those."""
+    rng = np.random.default_rng(0)
+    blanks = zip((0, 3, 10, 90, 170, 245, 252, 255), (0, 1, 3, 2, 2, 3, 1, 0), strict=True)
+    foreign = [_dead_leaves(rng, size, grey=n % 4 == 0) for n in range(28)]
+    foreign += [
+        resize(rng.integers(256, size=(n, n, 3), dtype=np.uint8), size) for n in (4, 16, 64, size)
+    ]
+    images = {
+        BLANK: [rng.normal(level, noise, (size, size, 3)).clip(0, 255) for level, noise in blanks],
+        FOREIGN: foreign,
+        ALTERED: [] if familiar is None else _altered(familiar, foreign),
+    }
+    every = np.array([image for own in images.values() for image in own]).astype(np.uint8)
+    outputs = Outputs.joined(map(encode, np.split(every, range(16, len(every), 16))))
+    return Challenges(outputs, np.repeat(list(images), [len(own) for own in images.values()]))
+
+
+def blind_spots(variant: Variant) -> str:
+    """What passes that no camera's model should accept, for a message. Empty if nothing does."""
+    catch = variant.catch()
+    return " and ".join(
+        f"{1 - catch[kind]:.0%} of {DESCRIPTIONS[kind]}"
+        for kind, least in _LEAST_CATCH.items()
+        if catch[kind] < least
+    )
+
+
+def lost_catch(before: Variant, after: Variant) -> str:
+    """What `after` flags clearly less of, for a message. Empty if nothing."""
+    old, new = before.catch(), after.catch()
+    return " and ".join(
+        f"{new[kind]:.0%} of {DESCRIPTIONS[kind]}, down from {old[kind]:.0%}"
+        for kind in old
+        if old[kind] - new[kind] > _MOST_LOST[kind]
+    )
+
+
+def _dead_leaves(rng: np.random.Generator, size: int, grey: bool) -> np.ndarray:
+    """Overlapping shapes whose sizes follow a power law, as those in natural images do."""
+    side, tint = 2 * size, rng.uniform(40, 215, 3)
+    draw = ImageDraw.Draw(canvas := Image.new("RGB", (side, side), tuple(tint.astype(int))))
+    radii = side * np.minimum(rng.uniform(0.02, 0.08) / np.sqrt(rng.random(200)), 0.4)
+    for radius in radii:
+        centre, half = rng.uniform(0, side, 2), radius * rng.uniform(0.3, 1, 2)
+        colour = (tint + rng.normal(0, 50) + rng.normal(0, 25, 3)).clip(0, 255).astype(int)
+        shape = draw.ellipse if rng.random() < 0.6 else draw.rectangle
+        shape([*(centre - half), *(centre + half)], tuple(colour))
+    return resize(np.atleast_3d(np.asarray(canvas.convert("L") if grey else canvas)), size)
+
+
+def _altered(images: np.ndarray, foreign: list[np.ndarray]) -> list[np.ndarray]:
+    """What can happen to a camera or in front of it. Changes of light are not among them."""
+    size, third = images.shape[1], images.shape[1] // 3
+    middle = np.zeros((size, size, 1), bool)
+    middle[third:-third, third:-third] = True
+    left = np.arange(size)[:, None] < size // 2
+    altered = []
+    for n, image in enumerate(images):
+        choices = (
+            resize(resize(image, max(size // 16, 4)), size),  # defocused
+            resize(image[third:-third, third:-third], size),  # zoomed in
+            np.roll(image, third, axis=(0, 1)),  # knocked aside
+            np.rot90(image),
+            np.rot90(image, 2),
+            255 - image,
+            np.where(left, 20, image),  # half covered
+            np.where(middle, foreign[n % len(foreign)], image),
+        )
+        altered.append(choices[n % len(choices)])
+    return altered

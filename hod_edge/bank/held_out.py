@@ -1,0 +1,47 @@
+"""Keeping a variant's held-out scores true as its scorer changes, and as fresh images arrive."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hod_edge.model.model import HeldOut, Variant
+from hod_edge.scoring.scorer import Scorer
+from hod_edge.search.selection import spread
+from hod_edge.statistics.conformal import conformal_threshold, exceeds_rate
+
+_ENOUGH_ALONE = 300  # independent images
+_POOL = 500  # held-out images, up to which fresh ones push no older ones out
+
+
+def with_scorer(variant: Variant, scorer: Scorer, taught: np.ndarray | tuple[()] = ()) -> Variant:
+    """Each held-out score moves by as much as its image's does, unless its hash is in `taught`.
+
+    It cannot simply be computed again: a cross-validated fit has since learnt the image.
+    """
+    images, scores = variant.held_out.images, variant.held_out.scores
+    change = scorer.score(images.outputs) - variant.scorer.score(images.outputs)
+    scores = np.where(np.isin(images.hashes, taught), scores, np.maximum(scores + change, 0))
+    return replace(variant, scorer=scorer, held_out=replace(variant.held_out, scores=scores))
+
+
+def with_held_out(variant: Variant, held_out: HeldOut, rate: float) -> Variant:
+    threshold = conformal_threshold(held_out.scores, held_out.weights, rate)
+    return replace(variant, threshold=threshold, held_out=held_out)
+
+
+def recalibrated(variant: Variant, fresh: HeldOut, old_rate: float, rate: float) -> Variant:
+    """`fresh` replaces the held-out images of its classes if it is large, or shows a change.
+
+    Otherwise it joins them, since a few images alone set a threshold only roughly. Chance alone
+    then never raises the threshold.
+    """
+    old = variant.held_out[~np.isin(variant.held_out.images.hashes, fresh.images.hashes)]
+    changed = exceeds_rate(fresh.scores > variant.threshold, old_rate, 0.001)
+    if replacing := changed or fresh.weights.sum() >= _ENOUGH_ALONE:
+        old = old[~np.isin(old.images.labels, fresh.images.labels)]
+    room = max(len(variant.held_out), _POOL) - len(fresh)
+    pooled = old[spread(len(old), room)] + fresh
+    after = with_held_out(variant, pooled, rate)
+    if replacing or rate != old_rate or exceeds_rate(pooled.scores > variant.threshold, rate, 0.01):
+        return after
+    return replace(after, threshold=min(after.threshold, variant.threshold))

@@ -1,0 +1,69 @@
+"""From an encoder's outputs to a score: the Lorentz distance to the k-th nearest bank row."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hod_edge.scoring.novelty import Novelty
+from hod_edge.scoring.outputs import Outputs, Table
+from hod_edge.search.index import LorentzIndex
+
+
+@dataclass(frozen=True, eq=False)
+class Bank(Table):
+    """The reference images, ready to search."""
+
+    tangents: np.ndarray  # (n, dim) float32
+    labels: np.ndarray  # (n,) str
+    names: np.ndarray  # (n,) str, relative to the data that they came from
+    hashes: np.ndarray  # (n,) uint64, of the encoder's input
+    additions: np.ndarray  # (n,) int64, as in `Cluster.addition`
+
+
+class Nearest(NamedTuple):
+    """The k nearest bank rows of each of n images: (n, k), nearest first."""
+
+    distances: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.distances[:, -1]
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Immutable, so any number of threads may share one. Higher scores are less familiar."""
+
+    bank: Bank
+    novelty: Novelty | None
+    curvature: float
+    k: int
+
+    def embed(self, outputs: Outputs) -> np.ndarray:
+        """Tangent vectors at the origin, (n, dim): the head, then the novelty coordinate."""
+        if self.novelty is None:
+            return outputs.head
+        novelty = self.novelty.coordinate(outputs.features)
+        return np.concatenate([outputs.head, novelty[:, None]], axis=1)
+
+    def search(self, outputs: Outputs) -> Nearest:
+        return Nearest(*self.index.search(self.embed(outputs), self.k))
+
+    def score(self, outputs: Outputs) -> np.ndarray:
+        return self.search(outputs).scores
+
+    def keeping(self, rows: np.ndarray) -> "Scorer":
+        """With only these bank rows, and the clusters that still have some."""
+        bank, novelty = self.bank[rows], self.novelty
+        if novelty:
+            left = set(zip(bank.labels.tolist(), bank.additions.tolist(), strict=True))
+            clusters = tuple(c for c in novelty.clusters if (c.label, c.addition) in left)
+            novelty = replace(novelty, clusters=clusters)
+        return replace(self, bank=bank, novelty=novelty)
+
+    @cached_property
+    def index(self) -> LorentzIndex:
+        return LorentzIndex(self.bank.tangents, self.curvature, "cpu")

@@ -1,0 +1,118 @@
+"""Training the network that ships, so that every held-out score is from one that has not seen it.
+
+On a frozen backbone a head takes a second to train, so each fifth of the images is scored by its
+own, and the one that ships learns them all. A backbone that is trained is trained once, with a
+quarter of the images held out.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from hod_edge.bank.building import Builder, Evidence, Fold
+from hod_edge.data.stack import ImageStack
+from hod_edge.errors import HodError
+from hod_edge.progress import progress_bar
+from hod_edge.training.backbones import Backbone
+from hod_edge.training.encoder import Encoder, Pooled
+from hod_edge.training.options import EFFORTS, FitOptions, growth
+from hod_edge.training.pretrained import PooledImages, head_recipe
+from hod_edge.training.screening import SCREENING_DECOYS, screen
+from hod_edge.training.split import cross_validation, holdout
+from hod_edge.training.tuning import tune_backbone
+
+_FEWEST_TO_TUNE = 100  # images: of fewer, none can be spared
+_MOST_TO_CROSS_VALIDATE = 2000  # images: of more, a quarter is plenty
+
+
+class Trained(NamedTuple):
+    """Rows are those of the stack."""
+
+    network: nn.Module  # images in [0, 1] -> named outputs
+    backbone: str
+    builder: Builder
+    training: np.ndarray
+    held: np.ndarray
+    suspects: np.ndarray | None
+    evidence: Evidence | None = None  # from cross-validation, if nothing is `held` out
+
+
+def from_pretrained(
+    stack: ImageStack, unknown: ImageStack | None, options: FitOptions, progress: bool
+) -> Trained:
+    effort, rate, every = EFFORTS[options.effort], options.false_alarm_rate, np.arange(len(stack))
+    classes, is_hod = np.unique(stack.labels, return_inverse=True)[1], options.method == "hod"
+    if is_hod and not classes.any():
+        raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
+    # With one class and only decoys to tell it from, tuning does more harm than good.
+    tunes = effort.tuning_steps and classes.any() and not is_hod and len(stack) >= _FEWEST_TO_TUNE
+
+    backbone = Backbone(options.backbone, stack.size)
+    body, decoys = Pooled(backbone), SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
+    pooled = PooledImages(body, stack, every, decoys, unknown, progress)
+    groups, suspects = screen(pooled, stack, options.seed)
+    # Only the head learns from the unknown examples.
+    builder = _builder(groups, 1.0, options, novelty_share=1.0 if unknown is None else 0.5)
+
+    def top(rows: np.ndarray) -> Encoder:
+        steps = options.steps or round(effort.head_steps * max(growth(len(rows)), 1))
+        if is_hod:
+            return pooled.hod_encoder(rows, options.dim, head_recipe(steps, options.seed))
+        return pooled.default_encoder(rows, groups, options.dim, head_recipe(steps, options.seed))
+
+    if tunes or len(stack) > _MOST_TO_CROSS_VALIDATE or options.chooses_k:
+        held, evidence = holdout(stack.thumbnails, groups, rate, options.seed), None
+        training = np.setdiff1d(every[~suspects], held)
+    else:
+        evidence = _cross_validated(top, pooled, builder, suspects, stack, progress)
+        training, held = every[~evidence.strays], every[:0]
+    if tunes:
+        steps = round(effort.tuning_steps * growth(len(training)))
+        targets = torch.from_numpy(classes[training])
+        tune_backbone(backbone, stack, training, targets, steps, options.seed, progress)
+        pooled = PooledImages(body, stack, training, effort.most_decoys, unknown, progress)
+    network = nn.Sequential(body, top(training))
+    return Trained(network, backbone.name, builder, training, held, suspects, evidence)
+
+
+def from_scratch(stack: ImageStack, options: FitOptions, progress: bool) -> Trained:
+    """The paper's recipe, with no pretrained backbone to screen the images by."""
+    from hod_edge.training.distributed import is_follower
+    from hod_edge.training.scratch import train_hod
+
+    classes = np.unique(stack.labels, return_inverse=True)[1]
+    held = holdout(stack.thumbnails, classes, options.false_alarm_rate, options.seed)
+    training = np.delete(np.arange(len(stack)), held)
+    names = ("backbone", "dim", "steps", "seed", "alpha", "sigma", "start", "checkpoint")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    title = "Training" if progress else None
+    body, curvature = train_hod(stack[training], stack.labels[training], progress=title, **given)
+    if is_follower():
+        raise SystemExit(0)  # under torchrun, the first process alone goes on to write the model
+    builder = _builder(classes, curvature, options)
+    return Trained(Encoder(body, nn.Identity()), options.backbone, builder, training, held, None)
+
+
+def _builder(
+    groups: np.ndarray, curvature: float, options: FitOptions, novelty_share: float = 1.0
+) -> Builder:
+    k, size = int(options.neighbours), int(options.bank_size)
+    return Builder(groups, k, curvature, size, options.false_alarm_rate, novelty_share)
+
+
+def _cross_validated(
+    top: Callable[[np.ndarray], Encoder],
+    pooled: PooledImages,
+    builder: Builder,
+    suspects: np.ndarray,
+    stack: ImageStack,
+    progress: bool,
+) -> Evidence:
+    folds, parts = [], cross_validation(stack.thumbnails, builder.groups, builder.rate)
+    for held in progress_bar(parts, "Cross-validating" if progress else None):
+        training = np.setdiff1d(np.flatnonzero(~suspects), held)
+        folds.append(Fold(pooled.encoded(top(training)), training, held))
+    return builder.evidence(folds, suspects, stack.thumbnails)
