@@ -128,7 +128,7 @@ def _extended(scorer: Scorer, additions: list[Addition], threshold: float) -> Sc
     banks, clusters = [scorer.bank], []
     for number, (cluster, images) in enumerate(additions, int(scorer.bank.additions.max()) + 1):
         images = images[spread(len(images), _MOST_ROWS)]
-        rows = bank_of(images, cluster and cluster.floor, number)
+        rows = bank_of(images, cluster.floor if cluster else None, number)
         # The score asks for the k-th neighbour, so a row on its own counts only if repeated.
         gaps = np.sort(np.linalg.norm(rows.tangents[:, None] - rows.tangents, axis=2))
         alone = (

@@ -76,7 +76,7 @@ class PooledImages:
         images, decoys, labels = standardise(self._images[rows]), [], []
         for kind, (sources, vectors) in enumerate(self._decoys):
             own = np.isin(sources, rows)
-            decoys.append(standardise(vectors[own]))
+            decoys.append(standardise(vectors[torch.from_numpy(own)]))
             labels.append(decoy_classes(classes[sources[own]], kind, int(classes.max()) + 1))
         pools = [
             Pool(images, classes[rows], _REAL_PAIRS),
