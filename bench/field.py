@@ -17,6 +17,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import click
+import cv2
 import numpy as np
 from harness import hardware, print_table, timed
 from hod_edge.bank.variant import encode_rows, scores_against
@@ -25,7 +26,7 @@ import hod_edge
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.data.sources import Source, open_source
 from hod_edge.data.stack import ImageStack
-from hod_edge.data.video import Recording, opencv
+from hod_edge.data.video import Recording
 from hod_edge.model.file import load_model
 from hod_edge.model.model import Encodings, Model
 
@@ -87,11 +88,11 @@ def watch_later(videos: Path, scratch: Path) -> list[Row]:
     middle = (cut + street.length) // 2
 
     def part(recording: Recording, start: int, stop: int | None) -> Iterable[np.ndarray]:
-        return (pixels.array for _, pixels in islice(recording.frames(), start, stop))
+        return (frame.pixels.array[..., ::-1] for frame in islice(recording, start, stop))
 
     def lossless(frames: Iterable[np.ndarray]) -> Path:
-        cv2, path, size = opencv(), scratch / "clip.avi", (768, 576)
-        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"HFYU"), street.rate, size)
+        path, size = scratch / "clip.avi", (768, 576)
+        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"HFYU"), 10, size)
         for frame in frames:
             writer.write(cv2.resize(frame, size))
         writer.release()
@@ -124,8 +125,8 @@ def fit_memory(videos: Path, count: int, scratch: Path) -> Row:
     folder = scratch / str(count)
     folder.mkdir()
     pixels = 0
-    for number, frame in islice(Recording(videos / "vtest.avi").frames(), count):
-        opencv().imwrite(str(folder / f"{number}.jpg"), frame.array)
+    for number, _, frame in islice(Recording(videos / "vtest.avi"), count):
+        cv2.imwrite(str(folder / f"{number}.jpg"), frame.array[..., ::-1])
         pixels += frame.array.nbytes
     program = "import sys, hod_edge; hod_edge.fit(sys.argv[1], output=sys.argv[2], progress=False)"
     child = subprocess.Popen([sys.executable, "-c", program, folder, scratch / "memory.hod"])

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE, BENCH = ROOT / "hod_edge", ROOT / "bench"
 LAYERS = [
     "errors",
+    "addresses",
     "_native",
     "sample",
     "atomic",

@@ -29,7 +29,7 @@ def diagnose(path: Path | None) -> dict[str, str]:
         **({"Board": _BOARD.read_text().strip("\0")} if _BOARD.exists() else {}),
         "CPU": f"{_native.active_isa().name}, onnxruntime {onnxruntime.__version__}",
         "Fitting": _extra("train", "torch", "torchvision", "timm", "onnx"),
-        "Video": _extra("video", "cv2"),
+        "Video": _extra("video", "av", "cv2"),
     }
 
     def works(heading: str, check: Callable[[], str]) -> bool:

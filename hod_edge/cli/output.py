@@ -2,14 +2,17 @@
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
+from hod_edge.addresses import redacted
 from hod_edge.errors import HodError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -75,9 +78,25 @@ class PlainGroup(click.Group):
         _guard_streams()  # before --help and usage errors are printed
         return super().main(*args, **kwargs)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = [re.sub(r"^--[\w-]+=", "", str(arg)) for arg in args]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        with plain_messages():
-            return super().invoke(ctx)
+        try:
+            with plain_messages():
+                return super().invoke(ctx)
+        except click.ClickException as error:  # any of them may quote an address in the wrong place
+            message = error.format_message()
+            for typed in sorted(ctx.meta["typed"], key=len, reverse=True):
+                if (shown := redacted(typed)) != typed:
+                    for quoted in (typed, repr(typed)[1:-1], str(Path(typed))):
+                        message = message.replace(quoted, shown)
+            if message == error.format_message():
+                raise
+            if isinstance(error, click.UsageError):
+                raise click.UsageError(message, error.ctx) from None
+            raise click.ClickException(message) from None
 
 
 def printable(text: str) -> str:

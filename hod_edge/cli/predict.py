@@ -1,6 +1,7 @@
 """hod-edge predict"""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,7 +22,8 @@ from hod_edge.frames.pixels import Pixels, as_pixels
 @json_option
 def predict(model: Path, paths: tuple[Path, ...], device: str, as_json: bool) -> None:
     """Give a verdict on each image, or on every image under each folder."""
-    files = [file for path in paths for file in (media_files(path) if path.is_dir() else [path])]
+    is_folder = os.path.isdir  # Path's raises on a long address, and quotes it
+    files = [file for path in paths for file in (media_files(path) if is_folder(path) else [path])]
     unreadable = 0
     with Detector(model, device=device) as detector:
         for file, pixels in zip(files, map_ahead(_read, files), strict=True):

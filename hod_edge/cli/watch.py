@@ -28,7 +28,7 @@ _SENTENCES = {
     "frozen": "FROZEN: {reason}",
     "frozen_over": "The picture is moving again",
     "summary": "Frames: {frames}, flagged: {flagged}, alarms: {alarms}, skipped: {skipped}, "
-    "reconnects: {reconnects}",
+    "lost: {lost}, reconnects: {reconnects}",
 }
 
 
@@ -58,7 +58,7 @@ def watch(
                     line = json.dumps(event) if as_json else _sentence(event)
                     click.echo(_CLEAR_LINE + line if live_view else line)
                 if live_view and moment.verdict and time.monotonic() > drawn + 0.1:
-                    _draw(moment.frame, moment.verdict, detector.threshold, watcher.alarm)
+                    _draw(moment.frame, moment.verdict, watcher.alarm)
                     drawn = time.monotonic()
 
 
@@ -87,9 +87,10 @@ def _sentence(event: watching.Event) -> str:
     return f"{event['seconds']:9.1f} s  frame {event['frame']:<7} {text}."
 
 
-def _draw(frame: int, verdict: Verdict, threshold: float, alarm: bool) -> None:
+def _draw(frame: int, verdict: Verdict, alarm: bool) -> None:
     """One line, with a meter whose middle is the threshold."""
-    meter = ("#" * round(min(10 * verdict.score / max(threshold, 1e-12), 20))).ljust(20, ".")
+    filled = round(min(10 * verdict.score / max(verdict.threshold, 1e-12), 20))
+    meter = ("#" * filled).ljust(20, ".")
     state = "ALARM" if alarm else "ok"
     line = f"{state:<6}frame {frame:<7} [{meter[:10]}|{meter[10:]}] {verdict.score:.3f} "
     line = (line + printable(verdict.label))[: shutil.get_terminal_size().columns - 1]

@@ -13,7 +13,7 @@ from hod_edge.frames.decode import SUFFIXES
 _READABLE = SUFFIXES | VIDEO_SUFFIXES
 _CAMERA_RAW = "3fr arw cr2 cr3 crw dng erf iiq mrw nef nrw orf pef raf raw rw2 rwl sr2 srw x3f"
 _OTHER_PICTURES = "avif dcm dds exr fits hdr heic heif hif j2k jp2 jxl jxr pam pcx pfm psd qoi tga"
-_OTHER_VIDEOS = "asf csq dav m2ts mxf seq vob y4m yuv"
+_OTHER_VIDEOS = "csq dav mxf seq vob yuv"
 _UNREADABLE = {f".{name}" for name in f"{_CAMERA_RAW} {_OTHER_PICTURES} {_OTHER_VIDEOS}".split()}
 _ARRAYS = {".npy", ".npz"}  # frames in a class folder, but labels or statistics at the top
 # What operating systems, archivers and file servers leave behind, in lower case.

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hod_edge import sample
+from hod_edge.addresses import redacted
 from hod_edge.data.folders import is_video_file, labelled_files
 from hod_edge.data.labels import ONE_CLASS, normalised
 from hod_edge.data.lists import LIST_SUFFIXES, read_list
 from hod_edge.data.npz import Npz
-from hod_edge.data.video import Recording
-from hod_edge.errors import HodError, HodWarning
+from hod_edge.data.video import MOST_FRAMES, Recording
+from hod_edge.errors import HodError
 from hod_edge.frames.decode import SUFFIXES
 from hod_edge.frames.pixels import Frame, Pixels, as_pixels
 
@@ -60,13 +60,15 @@ def open_source(data: Data, split: str = "train") -> Source:
     if not isinstance(data, str | os.PathLike):
         raise HodError(f"Data is given as a path, not as {type(data).__name__}.")
     path, suffix = Path(data), Path(data).suffix.lower()
-    if path.is_dir() and data != "":  # an unset shell variable is not the working folder
+    # Unlike Path's, these do not take "" for the working folder, or raise on a long address.
+    if os.path.isdir(data):  # noqa: PTH112
         return _folder(path)
-    if not path.is_file():
+    if not os.path.isfile(data):  # noqa: PTH113
         if named := re.fullmatch(r"(cifar100?)(?::(\w+))?", str(data).lower()):
             return _benchmark(named[1], named[2] or split)
-        fault = "is a pipe or a device" if data and path.exists() else "does not exist"
-        raise HodError(f"{data or 'An empty path'} {fault}. Give {_FORMS}.")
+        exists = os.path.exists(data)  # noqa: PTH110
+        fault = "is a pipe or a device" if exists else "does not exist"
+        raise HodError(f"{redacted(data) or 'An empty path'} {fault}. Give {_FORMS}.")
     if suffix in SUFFIXES:
         return _listed([_sample(path.name, ONE_CLASS, path)])
     if suffix in LIST_SUFFIXES:
@@ -130,22 +132,12 @@ def _image_list(path: Path) -> Source:
 
 def _video(path: Path) -> Source:
     recording = Recording(path)
-    numbers = recording.spread()
 
     def samples() -> Iterator[Sample]:
-        taken = 0
-        for number, pixels in recording.frames(numbers):
-            taken += 1
-            yield _sample(f"{path.name}#{number}", ONE_CLASS, pixels)
-        if taken < 0.9 * len(numbers):
-            warnings.warn(
-                f"{path} claims {recording.length} frames but ends before frame {numbers[taken]}. "
-                "It may have been cut off.",
-                HodWarning,
-                stacklevel=1,
-            )
+        for frame in recording.spread():
+            yield _sample(f"{path.name}#{frame.number}", ONE_CLASS, frame.pixels)
 
-    return Source(_Stream(samples), len(numbers), in_time_order=True)
+    return Source(_Stream(samples), min(recording.length, MOST_FRAMES), in_time_order=True)
 
 
 def _benchmark(name: str, split: str) -> Source:

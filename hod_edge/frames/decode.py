@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
+from hod_edge.addresses import redacted
 from hod_edge.errors import HodError
 
 MAX_PIXELS = 80_000_000
@@ -65,7 +66,7 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
         reason = f"{error.strerror or error}."
     except (HodError, ValueError) as error:
         reason = str(error)
-    raise kind(f"Cannot read {os.fspath(path)}: {reason}")
+    raise kind(f"Cannot read {redacted(path)}: {reason}")
 
 
 def image_array(image: Image.Image) -> np.ndarray:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 from zipfile import BadZipFile
 
+from hod_edge.addresses import redacted
 from hod_edge.atomic import replacing
 from hod_edge.errors import HodError
 from hod_edge.model import format1, format2
@@ -70,11 +71,11 @@ def load_model(path: ModelPath) -> Model:
         file = Path(path).open("rb")  # noqa: SIM115
     except FileNotFoundError:
         raise HodError(
-            f"There is no model at {path}. Make one from your images with `hod-edge fit DATA`, "
-            "or a demo with `python export/build_engine.py --dim 16`."
+            f"There is no model at {redacted(path)}. Make one from your images with "
+            "`hod-edge fit DATA`, or a demo with `python export/build_engine.py --dim 16`."
         ) from None
     except OSError as error:
-        raise HodError(f"Cannot open the model {path}: {error.strerror}.") from error
+        raise HodError(f"Cannot open the model {redacted(path)}: {error.strerror}.") from None
     try:
         with file, closing(Archive(file)) as archive:
             manifest = archive.read_json("manifest")

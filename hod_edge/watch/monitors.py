@@ -38,7 +38,7 @@ class Alarm(_Monitor):
 
 
 class Drift(_Monitor):
-    """Whether more of the last `window` frames were flagged than calibration allows for.
+    """Whether more of the last `window` frames were flagged than the `expected` share.
 
     An unbroken run of flagged frames is one thing in view, not a change in conditions. Only its
     start counts, unless it outlasts the window.
@@ -54,7 +54,7 @@ class Drift(_Monitor):
     def share(self) -> float:
         return self._flagged / max(len(self._flags), 1)
 
-    def feed(self, flagged: bool, highest_rate: float) -> bool:
+    def feed(self, flagged: bool, expected: float) -> bool:
         self._run = self._run + 1 if flagged else 0
         if self._run == self._window:
             self._flags.extend([True] * self._window)
@@ -64,9 +64,9 @@ class Drift(_Monitor):
             self._flags.append(flagged)
             self._flagged += flagged - leaving
         # Two standard errors, with each run's worth of frames taken as one sample.
-        margin = 2 * (highest_rate * (1 - highest_rate) * self._RUN / self._window) ** 0.5
-        bar = highest_rate + (0 if self.active else min(margin, (1 - highest_rate) / 2))
-        return self._become(self._flagged > bar * self._window)
+        margin = 2 * (expected * (1 - expected) * self._RUN / self._window) ** 0.5
+        limit = expected + (0 if self.active else min(margin, (1 - expected) / 2))
+        return self._become(self._flagged > limit * self._window)
 
 
 class Freeze(_Monitor):
@@ -79,7 +79,7 @@ class Freeze(_Monitor):
     def __init__(self, seconds: float) -> None:
         self._seconds, self._last_new = seconds, 0.0
         self._seen: deque[int] = deque(maxlen=64)
-        self._previous = np.empty(0, np.int16)
+        self._previous = np.empty(0, np.uint8)
 
     def feed(self, image: np.ndarray | None, now: float) -> bool:
         if image is not None and self._is_new(image):
@@ -88,9 +88,12 @@ class Freeze(_Monitor):
 
     def _is_new(self, image: np.ndarray) -> bool:
         step = len(image) // 128 + 1
-        sample = image[::step, ::step].astype(np.int16, order="C")
+        sample = image[::step, ::step].copy()
         previous, self._previous = self._previous, sample
         if (digest := zlib.crc32(sample.data)) not in self._seen:
             self._seen.append(digest)
             return True
-        return sample.shape != previous.shape or bool(np.abs(sample - previous).mean() > 0.5)
+        if sample.shape != previous.shape:
+            return True
+        change = np.abs(sample.astype(np.int32) - previous).mean()
+        return bool(change > 0.5 * np.iinfo(sample.dtype).max / 255)

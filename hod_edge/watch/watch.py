@@ -1,9 +1,9 @@
 """A detector on a video source: a verdict for each frame, and events."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,10 +13,13 @@ import numpy as np
 
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Verdict
-from hod_edge.errors import HodError, HodWarning
+from hod_edge.errors import HodError
+from hod_edge.frames.pixels import Pixels
+from hod_edge.watch.live import LiveVideo
 from hod_edge.watch.monitors import Alarm, Drift, Freeze
-from hod_edge.watch.recorder import FrameKeeper
-from hod_edge.watch.streams import Shot, VideoSource, open_stream
+from hod_edge.watch.reloader import Reloader
+from hod_edge.watch.saver import FrameSaver
+from hod_edge.watch.sources import VideoSource, open_video
 
 PATIENCE, DRIFT_WINDOW, FROZEN_AFTER, SAVE_LIMIT_MB = 5, 300, 3.0, 500.0
 
@@ -25,7 +28,10 @@ Event = dict[str, Any]  # see docs/watching.md
 
 @dataclass(frozen=True)
 class Moment:
-    """One frame, as RGB, with its verdict. Both are None where there are only events to tell."""
+    """One frame with its verdict. Both are None where there are only events to tell.
+
+    `image` is RGB: uint8, or uint16 from a source of more than 8 bits.
+    """
 
     frame: int
     image: np.ndarray | None
@@ -55,11 +61,12 @@ class Watch:
     ) -> None:
         if not all(value > 0 for value in (patience, drift_window, frozen_after, save_limit)):
             raise HodError("patience, drift_window, frozen_after and save_limit must be above 0.")
-        self._detector, self._stream = detector, open_stream(source)
-        self._keeper = None if save is None else FrameKeeper(Path(save), save_limit * 1e6)
+        self._detector, self._video = detector, open_video(source)
+        self._saver = None if save is None else FrameSaver(Path(save), save_limit * 1e6)
         self._alarm, self._freeze = Alarm(patience), Freeze(frozen_after)
-        self._drift = Drift(drift_window)
+        self._drift, self._reloader = Drift(drift_window), Reloader(detector)
         self._counts: Counter[str] = Counter()
+        self._frame, self._seconds = 0, 0.0
         self._alarm_since, self._peak = 0, 0.0
         self._started = self._stopping = False
 
@@ -79,79 +86,76 @@ class Watch:
         if self._started:
             raise HodError("A Watch runs once. Make a new one.")
         self._started = True
-        self._expect()
-        shot, checked = Shot(0, 0.0, None), 0.0
-        for shot in self._stream:
-            if shot.seconds >= checked + 1:
-                self._reload()
-                checked = shot.seconds
-            moment = self._judge(shot)
-            if moment.verdict or moment.events:
-                yield moment
-            if self._stopping:
-                break
-        yield Moment(shot.frame, None, None, self._closing_events(shot))
+        with self._reloader, closing(iter(self._video)) as frames:
+            for self._frame, self._seconds, pixels in frames:
+                self._reloader.warn_of_failures()
+                moment = self._judge(pixels)
+                if moment.verdict or moment.events:
+                    yield moment
+                if self._stopping:
+                    break
+        self._reloader.warn_of_failures()
+        yield Moment(self._frame, None, None, self._closing_events())
 
-    def _expect(self) -> None:
-        self._expected = self._detector.false_alarm_range
-
-    def _reload(self) -> None:
-        try:
-            if self._detector.reload():
-                self._expect()
-                self._counts["reloads"] += 1
-        except HodError as error:
-            warnings.warn(f"Keeping the model in use. {error}", HodWarning, stacklevel=1)
-
-    def _judge(self, shot: Shot) -> Moment:
-        image = verdict = None
+    def _judge(self, pixels: Pixels | None) -> Moment:
+        image = verdict = saved = None
         events = []
-        if shot.pixels is not None:
-            image = shot.pixels.array[..., ::-1]
-            verdict = self._detector.predict(shot.pixels)
+        if pixels is not None:
+            image, verdict = _rgb(pixels), self._detector.predict(pixels)
             self._counts.update(frames=1, flagged=verdict.is_ood)
-            saved = (
-                self._keeper.keep(image, shot.frame) if self._keeper and verdict.is_ood else None
-            )
-            events += self._alarm_events(shot, verdict, saved)
-            if self._drift.feed(verdict.is_ood, self._expected[1]):
-                drift, expected = self._drift, list(self._expected)
-                events += [
-                    _event("drift", shot, active=drift.active, share=drift.share, expected=expected)
-                ]
-        if self._freeze.feed(image, shot.seconds):
+            if self._saver and verdict.is_ood:
+                saved = self._saver.save(image, self._frame)
+            events += self._alarm_events(verdict, saved) + self._drift_events(verdict)
+        if self._freeze.feed(image, self._seconds):
             details = {"reason": "no frames" if image is None else "same picture"}
             active = self._freeze.active
-            events += [_event("frozen", shot, active=active, **(details if active else {}))]
-        return Moment(shot.frame, image, verdict, events)
+            events += [self._event("frozen", active=active, **(details if active else {}))]
+        return Moment(self._frame, image, verdict, events)
 
-    def _alarm_events(self, shot: Shot, verdict: Verdict, saved: Path | None) -> list[Event]:
-        score, threshold = verdict.score, self._detector.threshold
+    def _alarm_events(self, verdict: Verdict, saved: Path | None) -> list[Event]:
+        score, threshold = verdict.score, verdict.threshold
         self._peak = max(self._peak, score) if self._alarm.active else score
         if not self._alarm.feed(score, threshold):
             return []
         if not self._alarm.active:
-            return [self._alarm_end(shot, cleared=True)]
-        self._alarm_since = shot.frame
+            return [self._alarm_end(cleared=True)]
+        self._alarm_since = self._frame
         self._counts["alarms"] += 1
         picture = saved and str(saved)
-        return [_event("alarm_start", shot, score=score, threshold=threshold, saved=picture)]
+        return [self._event("alarm_start", score=score, threshold=threshold, saved=picture)]
 
-    def _alarm_end(self, shot: Shot, cleared: bool) -> Event:
-        return _event("alarm_end", shot, since=self._alarm_since, peak=self._peak, cleared=cleared)
+    def _alarm_end(self, cleared: bool) -> Event:
+        return self._event("alarm_end", since=self._alarm_since, peak=self._peak, cleared=cleared)
 
-    def _closing_events(self, shot: Shot) -> list[Event]:
-        counts = {key: self._counts[key] for key in ("frames", "flagged", "alarms", "reloads")}
-        counts["skipped"] = shot.frame + 1 - counts["frames"] if counts["frames"] else 0
-        summary = _event("summary", shot, **counts, reconnects=self._stream.reconnects)
-        return [self._alarm_end(shot, cleared=False), summary] if self._alarm.active else [summary]
+    def _drift_events(self, verdict: Verdict) -> list[Event]:
+        drift, (low, high) = self._drift, self._detector.false_alarm_range
+        if high >= 1:  # the model promises nothing, and no share could exceed that
+            asked = self._detector.model.settings.false_alarm_rate
+            high = min(2 * asked, (1 + asked) / 2)
+        if not drift.feed(verdict.is_ood, high):
+            return []
+        expected = [min(low, high), high]
+        return [self._event("drift", active=drift.active, share=drift.share, expected=expected)]
+
+    def _closing_events(self) -> list[Event]:
+        video = self._video
+        summary = self._event(
+            "summary",
+            **{key: self._counts[key] for key in ("frames", "flagged", "alarms")},
+            reloads=self._reloader.count,
+            skipped=video.skipped if isinstance(video, LiveVideo) else 0,
+            lost=video.lost,
+            reconnects=video.reconnects if isinstance(video, LiveVideo) else 0,
+        )
+        return [self._alarm_end(cleared=False), summary] if self._alarm.active else [summary]
+
+    def _event(self, name: str, **details: object) -> Event:
+        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+        seconds = round(self._seconds, 3)
+        return {"event": name, "frame": self._frame, "seconds": seconds, "time": now} | details
 
 
-def _event(name: str, shot: Shot, **details: object) -> Event:
-    now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-    return {
-        "event": name,
-        "frame": shot.frame,
-        "seconds": round(shot.seconds, 3),
-        "time": now,
-    } | details
+def _rgb(pixels: Pixels) -> np.ndarray:
+    if pixels.array.shape[2] == 1:
+        return pixels.array.repeat(3, axis=2)
+    return pixels.array[..., 2::-1] if pixels.bgr else pixels.array

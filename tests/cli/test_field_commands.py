@@ -76,11 +76,11 @@ def test_teach_calibrate_forget_undo(tiny, tmp_path, unknown, write_folder):
 
 
 def test_updating_needs_only_the_base_install(tiny):
-    absent = ["torch", "onnx", "cv2", "jinja2", "matplotlib"]
+    absent = ["torch", "onnx", "av", "cv2", "jinja2", "matplotlib"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
     program += "from hod_edge.cli.main import main; main()"
     command = [sys.executable, "-c", program]
     subprocess.run([*command, "bank", "add", tiny, sample.UNKNOWN], check=True)
     assert "bag" in Detector(tiny).model.classes
-    watching = subprocess.run([*command, "watch", tiny, "a.mp4"], capture_output=True, text=True)
+    watching = subprocess.run([*command, "watch", tiny, "0"], capture_output=True, text=True)
     assert ".[video]" in watching.stderr

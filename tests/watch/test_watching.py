@@ -5,15 +5,19 @@ import os
 import pty
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle, islice
 from pathlib import Path
+from types import SimpleNamespace
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -23,6 +27,7 @@ import hod_edge
 from hod_edge import Detector, HodError, HodWarning, Watch
 from hod_edge.cli.main import main
 from hod_edge.data.sources import from_arrays
+from hod_edge.watch import live
 
 TINY = Path(__file__).parents[1] / "released" / "format1.hod"
 COMMAND = [sys.executable, "-c", "from hod_edge.cli.main import main; main()", "watch", TINY]
@@ -60,6 +65,7 @@ class Camera(BaseHTTPRequestHandler):
         server = self.server
         if not server.on.is_set():
             return self.send_error(503)
+        server.connections += 1
         self.send_response(200)
         self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
         self.end_headers()
@@ -69,7 +75,8 @@ class Camera(BaseHTTPRequestHandler):
                 head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                 self.wfile.write(head.encode() + jpeg.tobytes() + b"\r\n")
                 server.sent += 1
-                time.sleep(0.01)
+                time.sleep(server.interval)
+                server.flowing.wait()
         return None
 
     def log_message(self, *_):
@@ -82,10 +89,13 @@ def camera(known, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
         server.images, server.sent, server.on = known[0], 0, threading.Event()
         server.address = f"http://127.0.0.1:{server.server_port}/video"
+        server.connections, server.interval, server.flowing = 0, 0.01, threading.Event()
+        server.flowing.set()
         server.on.set()
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.on.clear()
+        server.flowing.set()
         server.shutdown()
 
 
@@ -168,16 +178,84 @@ def test_failing_to_save_does_not_stop_the_watch(tiny, intrusion, tmp_path):
     assert len(caught) == 1
 
 
-def test_updates_are_taken_up_and_damage_is_not(tiny, film, known):
+def test_a_damaged_frame_is_counted_and_passed(tiny, film, known):
+    path = film(known[0][:40], codec="MJPG")
+    with av.open(path) as container:
+        packet = list(container.demux())[10]
+    with path.open("r+b") as file:
+        file.seek(packet.pos)
+        file.write(bytes(packet.size))
+    with pytest.warns(HodWarning, match="Frames lost: about 1"):
+        *moments, last = Watch(tiny, path)
+    assert [moment.frame for moment in moments] == [*range(10), *range(11, 40)]
+    summary = last.events[-1]
+    assert [summary[key] for key in ("frames", "lost", "skipped", "seconds")] == [39, 1, 0, 3.9]
+
+
+def test_16_bit_frames_are_judged_and_saved_whole(tiny, known, tmp_path):
+    images = 65535 - known[0][:8].astype(np.uint16) * 255
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        track = container.add_stream("ffv1", 10, width=28, height=28, pix_fmt="gray16le")
+        for image in images:
+            container.mux(track.encode(av.VideoFrame.from_ndarray(image, "gray16le")))
+        container.mux(track.encode())
+    *moments, _ = Watch(tiny, tmp_path / "a.mkv", save=tmp_path / "kept", patience=1)
+    assert np.array_equal([moment.image for moment in moments], np.stack([images] * 3, 3))
+    start = until(moments, "alarm_start")
+    assert np.array_equal(cv2.imread(start["saved"], -1), images[start["frame"]])
+
+
+class Altered:
+    """A real detector with some of its attributes replaced."""
+
+    def __init__(self, detector, **attributes):
+        vars(self).update(attributes, detector=detector)
+
+    def __getattr__(self, name):
+        return getattr(self.detector, name)
+
+
+@pytest.mark.parametrize("every, drifts", [(4, 1), (1000, 0)])
+def test_drift_when_the_model_promises_no_rate(tiny, film, known, every, drifts):
+    familiar = known[0][tiny.score(known[0]) < tiny.threshold][:300]
+    path = film(255 - image if n % every == 0 else image for n, image in enumerate(familiar))
+    events = Watch(Altered(tiny, false_alarm_range=(0.0, 1.0)), path).events()
+    expected = [0, 2 * tiny.model.settings.false_alarm_rate]
+    assert [e["expected"] for e in events if e["event"] == "drift"] == [expected] * drifts
+
+
+def test_updates_are_taken_up_and_damage_is_not(tiny, camera, known):
     negatives = 255 - known[0]
-    moments = iter(Watch(tiny, film(negatives[:120])))
+    camera.images = negatives[:120]
+    watch = Watch(tiny, camera.address)
+    moments = iter(watch)
     until(moments, "alarm_start")
     Path(tiny.path).write_text("half copied")
-    with pytest.warns(HodWarning, match="Keeping the model in use"):
-        assert all(moment.verdict.is_ood for moment in islice(moments, 20))
-    shutil.copy(TINY, tiny.path)
-    hod_edge.bank_add(tiny.path, from_arrays(negatives[120:], ["negative"] * 280))
-    assert until(moments, "alarm_end")["cleared"] and until(moments, "summary")["reloads"] == 1
+    with pytest.warns(HodWarning, match="Keeping the model in use") as caught:
+        next(moment for moment in islice(moments, 3000) if len(caught))
+    assert watch.alarm
+    taught = shutil.copy(TINY, Path(tiny.path).with_name("taught.hod"))
+    hod_edge.bank_add(taught, from_arrays(negatives[120:], ["negative"] * 280))
+    Path(taught).replace(tiny.path)
+    assert until(moments, "alarm_end")["cleared"]
+    watch.stop()
+    assert until(moments, "summary")["reloads"] == 1
+
+
+def test_frames_are_judged_during_a_reload(tiny, intrusion):
+    began, may_end = threading.Event(), threading.Event()
+
+    def reload():
+        first = not began.is_set()
+        began.set()
+        return may_end.wait(60) and first
+
+    moments = iter(Watch(Altered(tiny, reload=reload), intrusion))
+    next(moments)
+    assert began.wait(60)
+    until(moments, "alarm_end")
+    may_end.set()
+    assert until(moments, "summary")["reloads"] == 1
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's /proc")
@@ -194,7 +272,7 @@ def test_memory_is_flat_over_100_000_frames(tiny, film, known):
 def test_a_slow_consumer_gets_the_newest_frame(tiny, camera):
     watch = Watch(tiny, camera.address)
     moments = iter(watch)
-    frame = next(moments).frame
+    frame = next(moment for moment in moments if moment.verdict).frame
     for _ in range(3):
         goal = camera.sent + 60
         while camera.sent < goal:
@@ -219,11 +297,51 @@ def test_a_lost_stream_is_reported_and_regained(tiny, camera, known):
     assert not until(moments, "alarm_end")["cleared"]
 
 
-def test_a_refused_stream_is_named_without_its_password(tiny, camera):
+def test_a_slow_stream_keeps_its_connection(tiny, camera, monkeypatch):
+    monkeypatch.setattr(live, "_SHORTEST_SILENCE", 0.05)
+    camera.interval = 0.3
+    watch = Watch(tiny, camera.address)
+    moments = iter(watch)
+    next(moment for moment in moments if moment.frame >= 14)
+    watch.stop()
+    assert until(moments, "summary")["reconnects"] == 0 and camera.connections == 1
+
+
+def test_a_stalled_stream_is_opened_again(tiny, camera, monkeypatch):
+    monkeypatch.setattr(live, "_SHORTEST_SILENCE", 0.5)
+    watch = Watch(tiny, camera.address, frozen_after=0.2)
+    moments = iter(watch)
+    next(moment for moment in moments if moment.frame > 10)
+    camera.flowing.clear()
+    assert until(moments, "frozen")["reason"] == "no frames"
+    deadline = time.monotonic() + 60
+    while camera.connections < 2:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    camera.flowing.set()
+    assert not until(moments, "frozen")["active"]
+    watch.stop()
+    assert until(moments, "summary")["reconnects"] >= 1
+
+
+def test_a_stream_that_never_begins_is_an_error(tiny, monkeypatch):
+    monkeypatch.setattr(live, "_SILENCE_AT_FIRST", 0.3)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        pytest.raises(HodError, match="No video"),
+    ):
+        list(Watch(tiny, f"http://127.0.0.1:{server.getsockname()[1]}/video"))
+
+
+def test_a_refused_stream_is_named_without_its_password(tiny, camera, capfd):
     camera.on.clear()
-    with pytest.raises(HodError, match=r"Cannot open http://\*\*\*127") as caught:
-        list(Watch(tiny, camera.address.replace("//", "//me:s3cret@") + "?key=s3cret"))
-    assert "s3cret" not in str(caught.value)
+    address = camera.address.replace("//", "//me:s3cret@") + "/s3cret?key=s3cret"
+    watch = Watch(tiny, address)
+    with pytest.raises(HodError, match=r"Cannot open http://127.0.0.1:\d+/\*\*\*: .*5XX") as caught:
+        list(watch)
+    assert caught.value.__context__ is None
+    said = [*traceback.format_exception(caught.value), repr(vars(watch)), *capfd.readouterr()]
+    assert "s3cret" not in "".join(said)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -254,11 +372,52 @@ def test_bad_arguments(tiny, source, options):
         Watch(tiny, source, **options)
 
 
-def test_gstreamer_pipeline(tiny):
-    pipeline = "videotestsrc is-live=true pattern=red ! videoconvert ! appsink"
+@pytest.mark.parametrize("layout", ["BGR", "BGRx", "RGB", "NV12", "I420", "YUY2", "GRAY8"])
+def test_gstreamer_pipeline(tiny, layout):
+    pipeline = f"videotestsrc is-live=true pattern=red ! video/x-raw,format={layout} ! appsink"
     if cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         moment = next(moment for moment in Watch(tiny, pipeline) if moment.verdict)
-        assert moment.image[0, 0] == pytest.approx([255, 0, 0], abs=5)
+        red = [81] * 3 if layout == "GRAY8" else [255, 0, 0]
+        assert moment.image.shape == (240, 320, 3)
+        assert moment.image[0, 0] == pytest.approx(red, abs=6)
     else:
         with pytest.raises(HodError, match="no GStreamer"):
             Watch(tiny, pipeline)
+
+
+@pytest.mark.parametrize(
+    "ending, converted",
+    [
+        ("video/x-raw,format=NV12 ! appsink drop=1", "{BGR,GRAY8}"),
+        ('appsink caps="video/x-raw, format=I420"', "{BGR,GRAY8}"),
+        ("video/x-raw, format=(string)GRAY16_LE !appsink", "GRAY16_LE"),
+    ],
+)
+def test_a_pipeline_is_made_to_end_in_a_known_format(tiny, monkeypatch, ending, converted):
+    asked, closed = [], SimpleNamespace(isOpened=lambda: False, release=lambda: None)
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: True)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda text, _: asked.append(text) or closed)
+    with pytest.raises(HodError, match=r"Cannot open videotestsrc \*\*\*:"):
+        list(Watch(tiny, f"videotestsrc name=s3cret ! {ending}"))
+    *_, converter, caps, sink = (part.strip() for part in asked[0].split("!"))
+    assert (converter, caps) == ("videoconvert", f"video/x-raw,format={converted}")
+    assert sink.startswith("appsink") and "caps" not in sink
+
+
+@pytest.mark.parametrize(
+    "shape, colour",
+    [((24, 32, 3), [3, 2, 1]), ((24, 32, 4), [3, 2, 1]), ((24, 32), [1, 1, 1])]
+    + [(shape, None) for shape in [(36, 32), (24, 32, 2), (1, 900)]],
+)
+def test_a_camera_gives_rgb_or_is_refused(tiny, monkeypatch, shape, colour):
+    array = np.ones(shape, np.uint8) * np.arange(1, np.prod(shape[2:]) + 1, dtype=np.uint8)
+    capture = SimpleNamespace(
+        isOpened=lambda: True, read=lambda: (True, array), get=lambda _: 24.0, release=lambda: None
+    )
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: capture)
+    frames = (moment.image for moment in Watch(tiny, 0) if moment.verdict)
+    if colour:
+        assert np.array_equal(next(frames), np.tile(colour, (24, 32, 1)))
+    else:
+        with pytest.raises(HodError, match="NV12"):
+            next(frames)

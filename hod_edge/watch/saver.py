@@ -13,10 +13,10 @@ from PIL import Image
 from hod_edge.atomic import replacing
 from hod_edge.errors import HodError, HodWarning
 
-_OURS = re.compile(r"flagged-\d{8}T\d{12}Z-\d{8,}\.jpg")
+_OURS = re.compile(r"flagged-\d{8}T\d{12}Z-\d{8,}\.(jpg|png)")
 
 
-class FrameKeeper:
+class FrameSaver:
     """Keeps the newest frames that fit in `limit` bytes. Deletes only files that it named."""
 
     def __init__(self, folder: Path, limit: float) -> None:
@@ -29,11 +29,17 @@ class FrameKeeper:
             raise HodError(f"Cannot save frames in {folder}: {error.strerror}.") from error
         self._bytes = sum(size for _, size in self._files)
 
-    def keep(self, image: np.ndarray, frame: int) -> Path | None:
+    def save(self, image: np.ndarray, frame: int) -> Path | None:
         """Where the RGB `image` went. Failing to save is no reason to stop watching."""
         content = io.BytesIO()
-        Image.fromarray(image).save(content, "JPEG", quality=95, subsampling=0)
-        name = f"flagged-{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}Z-{frame:08}.jpg"
+        if image.dtype == np.uint16 and (image == image[..., :1]).all():
+            suffix = "png"  # a thermal picture may lie within a few of JPEG's 256 levels
+            Image.fromarray(image[..., 0]).save(content, "PNG", compress_level=1)
+        else:
+            suffix = "jpg"
+            image = (image >> 8).astype(np.uint8) if image.dtype == np.uint16 else image
+            Image.fromarray(image).save(content, "JPEG", quality=95, subsampling=0)
+        name = f"flagged-{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}Z-{frame:08}.{suffix}"
         try:
             self._write(name, content.getvalue())
         except (HodError, OSError) as error:
