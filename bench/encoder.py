@@ -15,12 +15,12 @@ from harness import hardware, print_table, time_calls
 from onnxruntime import quantization
 
 from hod_edge import geometry
-from hod_edge.backends.cpu import CpuEncoder, Encode
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.backends.engines.graph import Graph
 from hod_edge.cli.output import plain_messages
 from hod_edge.data.stack import ImageStack
 from hod_edge.model.file import load_model, model_path
-from hod_edge.scoring.novelty import tangents
+from hod_edge.scoring.outputs import Encode, Outputs
 
 _IMAGES, _BATCH = 256, 8
 _OPENVINO = "OpenVINOExecutionProvider"  # from onnxruntime-openvino, in the place of onnxruntime
@@ -32,8 +32,11 @@ def session(graph: bytes, threads: int, provider: str = "", **settings: object) 
     for name, value in settings.items():
         setattr(options, name, value)
     chosen = (provider, {"num_of_threads": threads}) if provider else "CPUExecutionProvider"
-    run = onnxruntime.InferenceSession(graph, options, [chosen]).run
-    return lambda images: run(None, {"images": images})
+    opened = onnxruntime.InferenceSession(graph, options, [chosen])
+    names = [output.name for output in opened.get_outputs()]
+    return lambda x: Outputs.named(
+        **dict(zip(names, opened.run(names, {"images": x}), strict=True))
+    )
 
 
 class _Feed(quantization.CalibrationDataReader):
@@ -81,26 +84,25 @@ def ways(graph: bytes, threads: int, images: np.ndarray) -> dict[str, Encode]:
 @plain_messages()
 def main(data: str, path: Path | None, threads: int) -> None:
     model = load_model(model_path(path))
-    settings, variant = model.settings, model.variants["fp32"]
+    variant = model.fp32
     with ImageStack(data, model.preprocessing) as stack:
         images = stack[np.random.default_rng(0).permutation(len(stack))[:_IMAGES]]
     encoders, fresh = ways(variant.graph, threads, images[::2]), images[1::2]
 
     def embed(encode: Encode) -> np.ndarray:
-        rows = (encode(image[None]) for image in fresh)
-        return np.concatenate([tangents(row[0], row[-1], variant.novelty) for row in rows])
+        return variant.scorer.embed(Outputs.joined(encode(image[None]) for image in fresh))
 
     def call(encode: Encode, frames: int) -> Callable[[int], object]:
         return lambda _: encode(images[:frames])
 
-    exact, threshold = embed(encoders["as shipped"]), model.calibration().threshold
+    exact, threshold = embed(encoders["as shipped"]), variant.threshold
     single, batched = (
         time_calls({name: call(encode, frames) for name, encode in encoders.items()}, 400 // frames)
         for frames in (1, _BATCH)
     )
     rows = []
     for name, encode in encoders.items():
-        moves = geometry.distance(embed(encode), exact, settings.curvature)
+        moves = geometry.distance(embed(encode), exact, variant.scorer.curvature)
         rows.append(
             {
                 "": name,

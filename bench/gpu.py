@@ -4,6 +4,7 @@ Searches are timed with everything already on the GPU, and checked against the C
 TensorRT, torch runs the encoder inside the same CUDA graph, and the table says so.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -15,13 +16,13 @@ import click
 import numpy as np
 from harness import hardware, print_table, time_repeats
 
-from hod_edge import Detector, HodError, LorentzIndex
+from hod_edge import Detector, LorentzIndex
 from hod_edge.backends.engines import tensorrt
 from hod_edge.cli.output import plain_messages
 from hod_edge.cuda.availability import require_gpu
 from hod_edge.cuda.driver import gpu
 from hod_edge.cuda.memory import Buffer
-from hod_edge.cuda.stream import Replay, Stream
+from hod_edge.cuda.stream import CudaGraph, CudaStream
 from hod_edge.search.index_cuda import FOUND, DeviceBank
 
 
@@ -48,14 +49,14 @@ def microseconds(work: Callable[[], object]) -> float:
     return 1e6 * float(np.median(time_repeats(work, 1 + int(SECONDS / once))))
 
 
-def queued(stream: Stream, enqueue: Callable[[], None], count: int, replay: bool) -> float:
+def queued(stream: CudaStream, enqueue: Callable[[], object], count: int, as_graph: bool) -> float:
     """Microseconds for each of `count` calls in a row."""
 
     def several() -> None:
         for _ in range(count):
             enqueue()
 
-    launch = Replay(stream, several) if replay else several
+    launch = CudaGraph(stream, several).launch if as_graph else several
 
     def work() -> None:
         launch()
@@ -64,11 +65,11 @@ def queued(stream: Stream, enqueue: Callable[[], None], count: int, replay: bool
     return microseconds(work) / count
 
 
-def bytes_per_microsecond(stream: Stream) -> float:
+def bytes_per_microsecond(stream: CudaStream) -> float:
     """Read and written by a copy too large for the caches."""
     source, target = Buffer(128 << 20), Buffer(128 << 20)
     copy = partial(stream.copy, target.address, source.address, source.nbytes)
-    return 2 * source.nbytes / queued(stream, copy, PER_GRAPH, replay=False)
+    return 2 * source.nbytes / queued(stream, copy, PER_GRAPH, as_graph=False)
 
 
 def floor(case: Case, bank_bytes: int, bandwidth: float) -> tuple[float, str]:
@@ -79,7 +80,7 @@ def floor(case: Case, bank_bytes: int, bandwidth: float) -> tuple[float, str]:
     return max((arithmetic, "arithmetic"), (bank_bytes / bandwidth, "memory"))
 
 
-def time_search(case: Case, stream: Stream, bandwidth: float) -> dict[str, object]:
+def time_search(case: Case, stream: CudaStream, bandwidth: float) -> dict[str, object]:
     rng, total = np.random.default_rng(0), case.rows + case.queries
     vectors = 2 * rng.normal(size=(10, case.dim))[rng.integers(10, size=total)]
     vectors = (vectors + 0.5 * rng.normal(size=vectors.shape)) / case.dim**0.5
@@ -89,7 +90,7 @@ def time_search(case: Case, stream: Stream, bandwidth: float) -> dict[str, objec
     found = Buffer(case.queries * case.k * FOUND.itemsize)
     enqueue = partial(device_bank.enqueue, case.queries, case.k, heads.address, 0, found.address)
     count = PER_GRAPH if case.queries == 1 else 1
-    eager, replayed = (queued(stream, enqueue, count, replay) for replay in (False, True))
+    eager, captured = (queued(stream, enqueue, count, as_graph) for as_graph in (False, True))
     distances = stream.download(found, FOUND)["distance"].reshape(case.queries, case.k)
     expected, _ = LorentzIndex(bank, device="cpu").search(queries[:200], case.k)
     np.testing.assert_allclose(distances[:200], expected, atol=1e-4)
@@ -100,13 +101,13 @@ def time_search(case: Case, stream: Stream, bandwidth: float) -> dict[str, objec
 
         for name, work in gpu_peers.searches(bank, queries, case.k, count):
             peers[name] = min(peers.get(name, np.inf), microseconds(work) / count)
-    ours, (least, kind) = min(eager, replayed), floor(case, device_bank.nbytes, bandwidth)
+    ours, (least, kind) = min(eager, captured), floor(case, device_bank.nbytes, bandwidth)
     return {
         "bank": f"{case.rows} x {case.dim}",
         "k": case.k,
         "queries": case.queries,
         "ours": eager,
-        "ours, graph": replayed,
+        "ours, graph": captured,
         **peers,
         "best peer / ours": min(peers.values(), default=np.nan) / ours,
         "ours / limit": ours / least,
@@ -114,7 +115,7 @@ def time_search(case: Case, stream: Stream, bandwidth: float) -> dict[str, objec
     }
 
 
-def time_frames(detector: Detector, stream: Stream) -> list[dict[str, object]]:
+def time_frames(detector: Detector, stream: CudaStream) -> list[dict[str, object]]:
     frame = np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8)
     uploaded = stream.upload(frame)
     interface = {**frame.__array_interface__, "data": (uploaded.address, False)}
@@ -133,16 +134,14 @@ def time_frames(detector: Detector, stream: Stream) -> list[dict[str, object]]:
 
 
 def choose_encoder(use_torch: bool) -> None:
-    try:
-        if not use_torch:
-            tensorrt.library()
-            return
-    except HodError as error:
-        click.echo(f"{error} Using torch in its place.")
+    sys.path.append(str(Path(__file__).parents[1] / "tests/cuda/stand_ins"))
     import stand_in
-    from torch_encoder import TorchRunner
 
-    stand_in.install(TorchRunner)
+    if use_torch or stand_in.needed():
+        from torch_encoder import TorchRunner
+
+        click.echo("torch runs the encoder, in TensorRT's place.")
+        stand_in.install(TorchRunner)
 
 
 @click.command(help=__doc__)
@@ -152,13 +151,17 @@ def main(model: Path | None, use_torch: bool) -> None:
     with plain_messages():
         require_gpu()
         with gpu():
-            stream = Stream()
+            stream = CudaStream()
             bandwidth = bytes_per_microsecond(stream)
             click.echo(
                 ", ".join([gpu().name, f"CUDA {gpu().driver_version}", *hardware().values()])
             )
             click.echo(f"\nSearch, in microseconds. A copy moves {bandwidth / 1e3:,.0f} GB/s.")
-            print_table([time_search(case, stream, bandwidth) for case in SEARCHES])
+            rows = []
+            for case in SEARCHES:
+                rows.append(time_search(case, stream, bandwidth))
+                click.echo(rows[-1], err=True)  # in case the run is cut short
+            print_table(rows)
             choose_encoder(use_torch)
             with Detector(model, device="cuda") as detector:
                 click.echo(f"\nis_ood, in microseconds: {detector.precision}, {tensorrt.target()}")

@@ -76,19 +76,19 @@ def pipelines(model: Model, frame: np.ndarray, place: str) -> Iterator[Work]:
     """Eager torch from a frame to a verdict, with the model's backbone and a smaller head."""
     import timm
 
-    settings, variant = model.settings, model.variants["fp32"]
-    tangents = variant.bank.tangents(variant.novelty)
-    bank = torch.from_numpy(-_lifted(tangents, tangents)[0][:, : settings.dim + 1]).to(DEVICE)
+    scorer, backbone = model.fp32.scorer, model.settings.backbone
+    tangents = scorer.bank.tangents
+    bank = torch.from_numpy(-_lifted(tangents, tangents)[0][:, : model.dim + 1]).to(DEVICE)
     pixels = torch.from_numpy(frame).to(DEVICE if place == "GPU" else "cpu")
 
     @torch.inference_mode()
     def is_ood(network: Any, head: Any, dtype: torch.dtype) -> bool:
         image = pixels.to(DEVICE).permute(2, 0, 1)[None].to(dtype)
-        image = functional.interpolate(image, settings.input_size, mode="area") / 127.5 - 1
+        image = functional.interpolate(image, model.preprocessing.size, mode="area") / 127.5 - 1
         point: Tensor = geometry.exp_origin(head(network(image)[-1].mean((2, 3)).float()))
-        return bool((point @ bank.T).topk(settings.k, largest=False).values[0, -1] > 2)
+        return bool((point @ bank.T).topk(scorer.k, largest=False).values[0, -1] > 2)
 
     for dtype in (torch.float32, torch.float16):
-        network: Any = timm.create_model(settings.backbone, features_only=True)
-        head = torch.nn.Linear(network.feature_info.channels()[-1], settings.dim, device=DEVICE)
+        network: Any = timm.create_model(backbone, features_only=True)
+        head = torch.nn.Linear(network.feature_info.channels()[-1], model.dim, device=DEVICE)
         yield partial(is_ood, network.eval().to(DEVICE, dtype), head, dtype)

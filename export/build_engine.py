@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from hod_edge import HodError, sample
-from hod_edge.cli.build_engine import precision_option
+from hod_edge.cli.build_engine import precision_option, print_prepared
 from hod_edge.cli.info import print_model
-from hod_edge.cli.output import plain_messages, print_headed
-from hod_edge.deploy.engine import prepare_engine, why_no_engine
+from hod_edge.cli.output import plain_messages
+from hod_edge.deploy.engine import engine_obstacle, prepare_engine
 from hod_edge.model.file import DEFAULT_PATH, load_model, model_path
 from hod_edge.model.model import Model
 from hod_edge.training.api import fit_file
@@ -28,8 +28,8 @@ def main(dim: int | None, data: str | None, path: Path | None, precision: str | 
         if precision == "int8" and model.settings.demo and not images:
             images = [sample.TRAIN]
         # Unless a precision was asked for, a machine without engines has nothing to compare.
-        images = images if precision or not why_no_engine() else []
-        print_headed(prepare_engine(path, precision, images, progress=True))
+        images = images if precision or not engine_obstacle() else []
+        print_prepared(prepare_engine(path, precision, images, progress=True))
 
 
 def obtain_model(dim: int | None, data: str | None, path: Path | None) -> tuple[Model, Path]:

@@ -115,7 +115,6 @@ def test_only_the_harness_reads_the_wall_clock():
 
 
 def test_tests_of_the_package_import_no_benchmark():
-    stand_ins = {"stand_in", "torch_encoder"}  # for TensorRT
     for path in ROOT.glob("tests/**/*.py"):
-        if path.parent.name not in ("bench", "cuda"):
-            assert not {top for top, *_ in imported(path)} & (BENCH_NAMES - stand_ins), path
+        if path.parent.name != "bench":
+            assert not {top for top, *_ in imported(path)} & BENCH_NAMES, path

@@ -1,13 +1,23 @@
 """What the detector needs from the hardware, and the choice of hardware."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Protocol
 
+import numpy as np
+
 from hod_edge.backends.cpu import CpuBackend, CpuEncoder
-from hod_edge.cuda.availability import open_on_gpu
+from hod_edge.cuda.availability import (
+    GpuError,
+    gpu_present,
+    open_on_gpu,
+    require_gpu,
+    warn_of_fallback,
+)
+from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
-from hod_edge.scoring.outputs import Outputs
+from hod_edge.scoring.outputs import Encode, Outputs
 from hod_edge.scoring.scorer import Nearest
 
 
@@ -46,6 +56,56 @@ def open_backend(model: Model, device: str, threads: int | None) -> Backend:
 
         return CudaBackend(model)
 
-    return open_on_gpu(device, open_cuda) or CpuBackend(
-        model, CpuEncoder(model.fp32.graph, threads)
-    )
+    if on_gpu := open_on_gpu(device, open_cuda):
+        return on_gpu
+    kind = _Fallback if device == "auto" and gpu_present() else CpuBackend
+    return kind(model, CpuEncoder(model.fp32.graph, threads))
+
+
+def open_fallback(model: Model, device: str, threads: int | None, error: GpuError) -> Backend:
+    """The back end that takes over after `error`, unless `device` allows none."""
+    if device == "cuda":
+        raise error
+    return _Fallback(model, CpuEncoder(model.fp32.graph, threads))
+
+
+class _Fallback(CpuBackend):
+    """The CPU in a GPU's place, where a program may go on passing frames in GPU memory."""
+
+    def encode(self, frames: Sequence[Pixels]) -> Outputs:
+        return super().encode(list(map(_on_host, frames)))
+
+
+def _on_host(frame: Pixels) -> Pixels:
+    if not isinstance(frame.array, DeviceArray):
+        return frame
+    require_gpu()
+    from hod_edge.frames.resize_cuda import to_host
+
+    return frame._replace(array=to_host(frame.array))
+
+
+def encoder_of(backend: Backend) -> Encode:
+    return lambda images: backend.encode(list(map(Pixels, images)))
+
+
+@contextmanager
+def open_encoders(model: Model, device: str) -> Iterator[dict[str, Encode]]:
+    """One for each variant: on `device` for the one that it runs, else on the CPU."""
+    with closing(open_backend(model, device, None)) as backend:
+        active = encoder_of(backend)
+
+        def encode(images: np.ndarray) -> Outputs:
+            nonlocal active
+            try:
+                return active(images)
+            except GpuError as error:
+                if device == "cuda":
+                    raise
+                active = CpuEncoder(model.graphs[backend.variant])
+                warn_of_fallback(error)
+                return active(images)
+
+        yield {
+            n: encode if n == backend.variant else CpuEncoder(g) for n, g in model.graphs.items()
+        }

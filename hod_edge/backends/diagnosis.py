@@ -1,83 +1,105 @@
-"""What this machine has, what it lacks, and so where a detector will run."""
+"""What this machine has, what it lacks, and whether its GPU matches the CPU. Builds no engine."""
 
-import platform
+import subprocess
+import sys
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
-import onnxruntime
-
-from hod_edge import _native
 from hod_edge.backends.engines import tensorrt
-from hod_edge.backends.engines.plans import Plan, needing_onnx, precisions
-from hod_edge.cuda.availability import require_gpu
-from hod_edge.cuda.cache import cache_folder
+from hod_edge.backends.engines.cache import CachedEngine
+from hod_edge.backends.engines.precisions import needing_onnx, precisions
+from hod_edge.cuda.availability import reason, require_gpu
 from hod_edge.errors import HodError
-from hod_edge.model.file import load_model, model_path
 from hod_edge.model.model import Model
+from hod_edge.model.probes import probe_images
 from hod_edge.search.index import LorentzIndex
 
-_BOARD = Path("/proc/device-tree/model")
+
+class Match(NamedTuple):
+    precision: str
+    tolerance_used: float
 
 
-def diagnose(path: Path | None) -> dict[str, str]:
-    """Findings by heading. Without a `path`, the model is the default one, if there is one."""
-    model = load_model(model_path(path)) if path or model_path().exists() else None
-    report = {
-        "System": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        **({"Board": _BOARD.read_text().strip("\0")} if _BOARD.exists() else {}),
-        "CPU": f"{_native.active_isa().name}, onnxruntime {onnxruntime.__version__}",
-        "Fitting": _extra("train", "torch", "torchvision", "timm", "onnx"),
-        "Video": _extra("video", "av", "cv2"),
-    }
+@dataclass
+class Diagnosis:
+    """A part is None if it was not reached, or if `errors` has an entry under its name."""
 
-    def works(heading: str, check: Callable[[], str]) -> bool:
+    onnxruntime: str | None = None  # its version
+    gpu: tuple[str, str, str] | None = None  # name, architecture and the driver's CUDA version
+    kernels: str | None = None  # the version of NVRTC
+    tensorrt: tuple[str, str] | None = None  # module and version
+    match: Match | None = None  # of the model's whole path with the CPU's
+    engines: dict[str, Path | None] = field(default_factory=dict)  # by precision
+    errors: dict[str, str] = field(default_factory=dict)  # by part or precision
+
+
+def diagnose(model: Model | None) -> Diagnosis:
+    found = Diagnosis()
+
+    def works(part: str, check: Callable[[], object]) -> bool:
         try:
-            report[heading] = check()
-        except HodError as error:
-            report[heading] = f"no. {error}"
-            return False
-        return True
+            setattr(found, part, check())
+        except Exception as error:  # whatever is broken here is a finding
+            found.errors[part] = reason(error)
+        return part not in found.errors
 
-    kernels = works("GPU", _gpu) and works("Kernels", _kernels)
-    engines = works("TensorRT", _tensorrt)
-    report["Cache"] = str(cache_folder())
-    if model and kernels and engines:
-        report |= {f"{name.upper()} engine": _engine(model, name) for name in precisions(model)}
-    report["Detector"] = "runs on the GPU" if kernels and engines else "runs on the CPU"
-    report["LorentzIndex"] = "runs large banks on the GPU" if kernels else "runs on the CPU"
-    return report
-
-
-def _extra(name: str, *modules: str) -> str:
-    return "yes" if all(map(find_spec, modules)) else f'no. For it: pip install -e ".[{name}]"'
+    works("onnxruntime", _onnxruntime)
+    kernels = works("gpu", _gpu) and works("kernels", _kernels)
+    if works("tensorrt", _tensorrt) and kernels and model:
+        works("match", lambda: _match(model))
+        for precision in precisions(model):
+            cached = CachedEngine(model, precision)
+            built = cached.file.read()
+            found.engines[precision] = cached.file.path(built) if built else None
+            if failure := cached.failure.read():
+                found.errors[precision] = failure.decode()
+    return found
 
 
-def _gpu() -> str:
+def _onnxruntime() -> str:
+    """In a process of its own, since on some boards importing it aborts."""
+    command = [sys.executable, "-c", "import onnxruntime; print(onnxruntime.__version__)"]
+    # Run from here, so that no module in the working folder is imported in its place.
+    result = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", cwd=Path(__file__).parent
+    )
+    if result.returncode:
+        last = "".join(result.stderr.strip().splitlines()[-1:])
+        raise HodError(f"Importing onnxruntime ends with status {result.returncode}. {last}")
+    return result.stdout.split()[-1]
+
+
+def _gpu() -> tuple[str, str, str]:
     require_gpu()
     from hod_edge.cuda.driver import gpu
 
-    return f"{gpu().name} ({gpu().architecture}), with a driver for CUDA {gpu().driver_version}"
+    return gpu().name, gpu().architecture, gpu().driver_version
 
 
 def _kernels() -> str:
     from hod_edge.cuda.kernel import nvrtc_version
 
-    LorentzIndex([[1.0]], device="cuda")  # searches once
-    return f"compiled by NVRTC {nvrtc_version()}, and ran"
+    LorentzIndex(probe_images(16).reshape(-1, 16) / 255, device="cuda")  # checks itself
+    return nvrtc_version()
 
 
-def _tensorrt() -> str:
+def _tensorrt() -> tuple[str, str]:
     library = tensorrt.library()
     with needing_onnx():
         import_module("onnx")
-    return f"{library.__name__} {library.__version__}"
+    return library.__name__, library.__version__
 
 
-def _engine(model: Model, precision: str) -> str:
-    plan = Plan(model, precision)
-    if refusal := plan.refusal.read():
-        return f"passed over. {refusal.decode()}"
-    built = plan.file.read()
-    return str(plan.file.path(built)) if built else "not built yet"
+def _match(model: Model) -> Match | None:
+    from hod_edge.backends.cuda import CudaBackend
+    from hod_edge.backends.engines.loading import NotBuiltError
+
+    try:
+        with closing(CudaBackend(model, build=False)) as backend:
+            return Match(backend.precision, backend.tolerance_used)
+    except NotBuiltError:
+        return None

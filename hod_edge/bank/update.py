@@ -1,22 +1,20 @@
 """What every change to a stored model shares. No graph changes, so no engine is rebuilt."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hod_edge.backends.backend import open_backend
+from hod_edge.backends.backend import open_encoders
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.bank.challenges import blind_spots, lost_catch, make_challenges
 from hod_edge.bank.encoding import encode_images
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
-from hod_edge.frames.pixels import Pixels
 from hod_edge.model.file import ModelPath
 from hod_edge.model.model import Encoded, Model
 from hod_edge.model.store import Editor, editing
-from hod_edge.scoring.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -45,18 +43,9 @@ class Updater:
     def encode(
         self, stack: ImageStack, rows: np.ndarray, device: str, progress: str | None
     ) -> dict[str, Encoded]:
-        """Through each variant: on `device` for the one that it runs, else on the CPU."""
-        with closing(open_backend(self.model, device, None)) as backend:
-
-            def active(images: np.ndarray) -> Outputs:
-                return backend.encode([Pixels(image) for image in images])
-
-            return {
-                name: encode_images(
-                    active if name == backend.variant else CpuEncoder(graph), stack, rows, progress
-                )
-                for name, graph in self.model.graphs.items()
-            }
+        """Through each variant."""
+        with open_encoders(self.model, device) as encoders:
+            return {name: encode_images(e, stack, rows, progress) for name, e in encoders.items()}
 
     def save(self, changed: Model, advice: str, strays: Sequence[str] = ()) -> Model:
         # Asking for fewer false alarms is asking to catch less, though not to go blind.

@@ -1,1 +1,1 @@
-"""A thin layer over the CUDA driver and NVRTC. `choice` and `cache` work without either."""
+"""A thin layer over the CUDA driver and NVRTC. `availability` and `cache` work without either."""

@@ -2,14 +2,47 @@
 
 import ctypes
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TypeVar
 
 from hod_edge.errors import HodError, HodWarning
 
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
+_ADVICE = 'See `hod-edge doctor`, or pass device="cpu".'
 _Opened = TypeVar("_Opened")
+
+
+class GpuError(HodError):
+    """Work failed on the GPU that the CPU could still do. Its argument is the reason."""
+
+    def __str__(self) -> str:
+        return f"Cannot run on CUDA. {self.args[0]} {_ADVICE}"
+
+
+class UsageError(HodError):
+    """The caller's own mistake, met during work on the GPU, and so no reason to leave it."""
+
+
+def reason(error: Exception) -> str:
+    return str(error.args[0]) if isinstance(error, HodError) else f"{error!r}."
+
+
+@contextmanager
+def gpu_errors() -> Iterator[None]:
+    """Drivers, bindings and TensorRT fail in many types. All of them leave here as GpuError."""
+    try:
+        yield
+    except (GpuError, UsageError):
+        raise
+    except Exception as error:
+        raise GpuError(reason(error)) from error
+
+
+def warn_of_fallback(error: GpuError) -> None:
+    message = f"There is a GPU, but this runs on the CPU. {reason(error)} {_ADVICE}"
+    warnings.warn(message, HodWarning, stacklevel=2)
 
 
 def gpu_present() -> bool:
@@ -37,13 +70,11 @@ def open_on_gpu(device: str, open_it: Callable[[], _Opened]) -> _Opened | None:
     if device == "cpu" or (device == "auto" and not gpu_present()):
         return None
     try:
-        require_gpu()
-        return open_it()
-    except HodError as error:
-        advice = 'See `hod-edge doctor`, or pass device="cpu".'
+        with gpu_errors():
+            require_gpu()
+            return open_it()
+    except GpuError as error:
         if device == "cuda":
-            raise HodError(f"Cannot run on CUDA. {error} {advice}") from error
-        warnings.warn(
-            f"There is a GPU, but this runs on the CPU. {error} {advice}", HodWarning, stacklevel=4
-        )
+            raise
+        warn_of_fallback(error)
         return None

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -90,7 +90,8 @@ def release_with(owner: object, release: Callable[..., object], *handles: object
         if gpu().forked:
             _inherited.append((release, handles))
         else:
-            with in_context(gpu().context):
+            # A GPU that has failed may refuse, and its failure is reported elsewhere.
+            with suppress(HodError), in_context(gpu().context):
                 release(*handles)
 
     # Exit frees everything anyway, and a daemon thread may still be using it.

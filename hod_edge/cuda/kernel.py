@@ -10,7 +10,7 @@ from cuda.bindings import nvrtc
 
 from hod_edge.cuda.cache import CacheEntry
 from hod_edge.cuda.driver import call, gpu
-from hod_edge.cuda.stream import Stream
+from hod_edge.cuda.stream import CudaStream
 from hod_edge.errors import HodError
 
 PACKAGE = Path(__file__).parents[1]
@@ -66,7 +66,9 @@ class Kernel:
         module = call(cu.cuModuleLoadData, cubin)
         self._function = call(cu.cuModuleGetFunction, module, Path(source).stem.encode())
 
-    def launch(self, stream: Stream, blocks: int, threads: int, argument: ctypes.Structure) -> None:
+    def launch(
+        self, stream: CudaStream, blocks: int, threads: int, argument: ctypes.Structure
+    ) -> None:
         shape, arguments = (blocks, 1, 1, threads, 1, 1), ((argument,), (None,))
         call(cu.cuLaunchKernel, self._function, *shape, 0, stream.handle, arguments, 0)
 

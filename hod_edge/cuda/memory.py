@@ -16,6 +16,14 @@ class Buffer:
         release_with(self, cu.cuMemFree, self.address)
 
 
+class Tensor(Buffer):
+    """Device memory for one array. Its `dtype` includes its shape."""
+
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...]) -> None:
+        self.dtype = np.dtype((dtype, shape))
+        super().__init__(self.dtype.itemsize)
+
+
 class Pinned:
     """Host memory that copies need not wait for, and that kernels see at the same address."""
 

@@ -1,18 +1,17 @@
-"""A queue of GPU work, and work recorded once to be replayed by one launch."""
+"""CUDA streams, and CUDA graphs: work that is captured once and then queued by one launch."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import DTypeLike
 
+from hod_edge.cuda.availability import reason
 from hod_edge.cuda.driver import call, release_with
 from hod_edge.cuda.memory import Buffer
-from hod_edge.errors import HodError, HodWarning
 
 
-class Stream:
+class CudaStream:
     """Runs beside the program's other streams, its default one included."""
 
     def __init__(self) -> None:
@@ -24,6 +23,10 @@ class Stream:
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """Queue a copy between any two addresses of device or pinned memory."""
         call(cu.cuMemcpyAsync, target, source, nbytes, self.handle)
+
+    def zero(self, *buffers: Buffer) -> None:
+        for buffer in buffers:
+            call(cu.cuMemsetD8Async, buffer.address, 0, buffer.nbytes, self.handle)
 
     def wait_for(self, other: int) -> None:
         """Start nothing more until the stream `other` has done what it holds now."""
@@ -49,23 +52,23 @@ class Stream:
         return array.view(dtype)
 
 
-class Replay:
-    """Queues on `stream` what `enqueue` does: as one CUDA graph, or if that fails, step by step.
+class CudaGraph:
+    """Queues on `stream` what `enqueue` does: as one launch, or after a `failure`, step by step.
 
     `enqueue` must always queue the same work on the same addresses, and keep that memory alive.
     """
 
-    def __init__(self, stream: Stream, enqueue: Callable[[], None]) -> None:
+    def __init__(self, stream: CudaStream, enqueue: Callable[[], None]) -> None:
         self._stream, self._enqueue, self._graph = stream, enqueue, None
+        self.failure = ""
         enqueue()  # TensorRT's first run sets things up, which cannot be captured
         stream.synchronize()
         try:
             self._graph = self._capture()
-        except HodError as error:
-            message = f"No CUDA graph could be captured, so frames will take longer. {error}"
-            warnings.warn(message, HodWarning, stacklevel=2)
+        except Exception as error:
+            self.failure = reason(error)
 
-    def __call__(self) -> None:
+    def launch(self) -> None:
         if self._graph is None:
             self._enqueue()
         else:

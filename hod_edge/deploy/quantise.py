@@ -3,46 +3,75 @@
 from dataclasses import replace
 
 import numpy as np
-from tqdm import tqdm
 
 from hod_edge import geometry
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.backends.engines.int8 import Quantiser
-from hod_edge.bank.variant import calibrated, encode_probes, encode_rows
+from hod_edge.bank.challenges import ALTERED_SOURCES, lost_catch, make_challenges
+from hod_edge.bank.encoding import encode_images
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
-from hod_edge.model.model import Encodings, Model, Variant
-from hod_edge.scoring.novelty import tangents
+from hod_edge.model.model import Encoded, HeldOut, Model, Variant
+from hod_edge.model.probes import probe_images
+from hod_edge.progress import progress_bar
+from hod_edge.scoring.scorer import Bank
+from hod_edge.search.selection import spread
+from hod_edge.statistics.conformal import conformal_threshold
 
 _RANGE_IMAGES, _TRIAL_IMAGES = 256, 16
 _NOISE = 0.015  # how far INT8 may move an embedding, as a root mean square share of the threshold
 
 
-def int8_variant(model: Model, stack: ImageStack, progress: bool) -> tuple[Variant, str]:
-    """The variant, and how much of it is INT8. `stack` must hold the bank's and held-out images."""
-    source = model.variants["fp32"]
-    bank_rows, calibration_rows = (_find(rows, stack) for rows in (source.bank, source.calibration))
-    # Calibration images take part in no choice, so ranges and trials use the bank's.
-    rows = np.random.default_rng(model.settings.seed).permutation(np.unique(bank_rows))
-    quantiser = Quantiser(source.graph, stack[rows[-_RANGE_IMAGES:]])
-    layers = _affordable_layers(quantiser, model, stack[rows[:_TRIAL_IMAGES]], progress)
-    graph = quantiser.quantised(layers)
-    encode = CpuEncoder(graph)
+def int8_variant(
+    model: Model, stack: ImageStack, progress: bool
+) -> tuple[Variant, tuple[int, int, float]]:
+    """The variant, and its convolutions in INT8: how many, of how many, with what share of work.
 
-    def again(before: Encodings, rows: np.ndarray) -> Encodings:
-        now = encode_rows(encode, stack, rows, "Calibrating" if progress else None)
-        return replace(before, head=now.head, features=now.features)
-
-    bank, calibration = again(source.bank, bank_rows), again(source.calibration, calibration_rows)
-    probes = encode_probes(encode, stack.size)
+    `stack` must hold the bank's and the held-out images.
+    """
+    rows = np.unique(_find(model.fp32.scorer.bank, stack))
+    rows = np.random.default_rng(model.settings.seed).permutation(rows)
+    _find(model.fp32.held_out.images, stack)  # before the slow part
+    quantiser = Quantiser(model.fp32.graph, stack[rows[-_RANGE_IMAGES:]])
+    layers = _affordable_layers(quantiser, model.fp32, stack[rows[:_TRIAL_IMAGES]], progress)
     share = sum(quantiser.work[layer] for layer in layers) / sum(quantiser.work.values())
-    return (
-        calibrated(model.settings, graph, source.novelty, bank, calibration, probes),
-        f"{len(layers)} of {len(quantiser.work)} convolutions, {share:.0%} of their arithmetic",
+    variant = through_graph(model, quantiser.quantised(layers), stack, progress)
+    return variant, (len(layers), len(quantiser.work), share)
+
+
+def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool) -> Variant:
+    """The FP32 variant, measured again through a `graph` that approximates its own."""
+    fp32, encode, title = model.fp32, CpuEncoder(graph), "Calibrating" if progress else None
+    bank, old = fp32.scorer.bank, fp32.held_out
+    heads = encode_images(encode, stack, _find(bank, stack), title).outputs.head
+    tangents = np.hstack([heads, bank.tangents[:, heads.shape[1] :]])  # rows keep their heights
+    scorer = replace(fp32.scorer, bank=replace(bank, tangents=tangents))
+
+    # Held-out scores are cross-validated, so they can be moved but not computed again.
+    rows = _find(old.images, stack)
+    outputs = encode_images(encode, stack, rows, title).outputs
+    change = scorer.score(outputs) - fp32.scorer.score(old.images.outputs)
+    scores = np.maximum(old.scores + change, 0)
+    # Updates may have left the threshold off its quantile, so it too is moved.
+    rate = model.settings.false_alarm_rate
+    after, before = (conformal_threshold(s, old.weights, rate) for s in (scores, old.scores))
+
+    familiar = stack[rows[spread(len(rows), ALTERED_SOURCES)]]
+    variant = Variant(
+        graph,
+        scorer,
+        max(fp32.threshold + after - before, 0.0),
+        encode(probe_images(stack.size)),
+        HeldOut(replace(old.images, outputs=outputs), scores, old.weights),
+        make_challenges(encode, stack.size, familiar),
     )
+    same_challenges = make_challenges(CpuEncoder(fp32.graph), stack.size, familiar)
+    if lost := lost_catch(replace(fp32, challenges=same_challenges), variant):
+        raise HodError(f"In INT8 the model would catch only {lost}. Use --precision fp16.")
+    return variant
 
 
-def _find(wanted: Encodings, stack: ImageStack) -> np.ndarray:
+def _find(wanted: Bank | Encoded, stack: ImageStack) -> np.ndarray:
     places = dict(zip(stack.hashes.tolist(), range(len(stack)), strict=True))
     rows = np.array([places.get(digest, -1) for digest in wanted.hashes.tolist()])
     if len(missing := wanted.names[rows < 0]):
@@ -55,20 +84,20 @@ def _find(wanted: Encodings, stack: ImageStack) -> np.ndarray:
 
 
 def _affordable_layers(
-    quantiser: Quantiser, model: Model, images: np.ndarray, progress: bool
+    quantiser: Quantiser, fp32: Variant, images: np.ndarray, progress: bool
 ) -> list[str]:
     """Try each layer alone, then take those with the least noise for their work, as far as fits."""
 
     def embed(layers: list[str]) -> np.ndarray:
         outputs = CpuEncoder(quantiser.quantised(layers))(images)
-        return tangents(*outputs, model.variants["fp32"].novelty).astype(np.float64)
+        return fp32.scorer.embed(outputs).astype(np.float64)
 
     exact = embed([])
     variances = {
-        layer: np.mean(geometry.distance(embed([layer]), exact, model.settings.curvature) ** 2)
-        for layer in tqdm(quantiser.layers, "Trying layers", leave=False, disable=not progress)
+        layer: np.mean(geometry.distance(embed([layer]), exact, fp32.scorer.curvature) ** 2)
+        for layer in progress_bar(quantiser.layers, "Trying layers" if progress else None)
     }
-    chosen, left = [], (_NOISE * model.calibration().threshold) ** 2
+    chosen, left = [], (_NOISE * fp32.threshold) ** 2
     for layer in sorted(variances, key=lambda layer: variances[layer] / quantiser.work[layer]):
         if variances[layer] <= left:  # independent roundings add as variances
             chosen.append(layer)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hod_edge.backends.backend import Backend, open_backend
+from hod_edge.backends.backend import Backend, open_backend, open_fallback
+from hod_edge.cuda.availability import GpuError, warn_of_fallback
 from hod_edge.data.labels import UNKNOWN
 from hod_edge.data.stack import map_ahead
 from hod_edge.detector.hints import InputHints
@@ -84,13 +85,12 @@ class Detector:
 
     def is_ood(self, frame: Frame) -> bool:
         """Whether `frame` is something that the model was not built for."""
-        snapshot = self._current()
-        return float(self._search(snapshot, [frame]).scores[0]) > snapshot.variant.threshold
+        snapshot, nearest = self._search(self._current(), [frame])
+        return float(nearest.scores[0]) > snapshot.variant.threshold
 
     def predict(self, frame: Frame) -> Verdict:
         """The verdict with its score, the class if there is one, and the nearest references."""
-        snapshot = self._current()
-        (distances,), (rows,) = self._search(snapshot, [frame])
+        snapshot, ((distances,), (rows,)) = self._search(self._current(), [frame])
         bank, threshold = snapshot.variant.scorer.bank, snapshot.variant.threshold
         labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
         neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
@@ -106,9 +106,11 @@ class Detector:
 
     def score(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
         """One float32 per frame. Higher always means less familiar."""
-        snapshot = self._current()
-        batches = _batches(frames, snapshot.backend.batch)
-        return np.array([s for b in batches for s in self._search(snapshot, b).scores], np.float32)
+        snapshot, scores = self._current(), []
+        for batch in _batches(frames, snapshot.backend.batch):
+            snapshot, nearest = self._search(snapshot, batch)
+            scores += nearest.scores.tolist()
+        return np.array(scores, np.float32)
 
     def embed(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
         """Tangent vectors at the origin of hyperbolic space, (n, dim) float32."""
@@ -116,7 +118,12 @@ class Detector:
         model, tangents = snapshot.backend.model, []
         for batch in _batches(frames, snapshot.backend.batch):
             views = [model.preprocessing.view(self._pixels(frame)) for frame in batch]
-            tangents += list(snapshot.variant.scorer.embed(snapshot.backend.encode(views)))
+            try:
+                outputs = snapshot.backend.encode(views)
+            except GpuError as error:
+                snapshot = self._fall_back(snapshot, error)
+                outputs = snapshot.backend.encode(views)
+            tangents += list(snapshot.variant.scorer.embed(outputs))
         return np.array(tangents, np.float32).reshape(-1, model.dim)
 
     def reload(self) -> bool:
@@ -129,10 +136,15 @@ class Detector:
             return False
         self._stamp = stamp  # a file that fails is not read again until it changes again
         model, before = load_model(self._file), old.backend.model
-        if _encoder_of(model) == _encoder_of(before):
-            self._snapshot = _Snapshot.of(old.backend.with_model(model), old.hints)
-        else:
+        if _encoder_of(model) != _encoder_of(before):
             self._snapshot = _Snapshot.of(open_backend(model, self._device, self._threads))
+            return True
+        try:
+            self._snapshot = _Snapshot.of(old.backend.with_model(model), old.hints)
+        except GpuError as error:
+            backend = open_fallback(model, self._device, self._threads, error)
+            self._snapshot = _Snapshot.of(backend, old.hints)
+            warn_of_fallback(error)
         return True
 
     @property
@@ -184,15 +196,25 @@ class Detector:
     def _pixels(self, frame: Frame) -> Pixels:
         return as_pixels(frame, self._channels == "bgr")
 
-    def _search(self, snapshot: _Snapshot, frames: Sequence[Frame]) -> Nearest:
+    def _search(self, snapshot: _Snapshot, frames: Sequence[Frame]) -> tuple[_Snapshot, Nearest]:
+        """With the snapshot that the neighbours belong to, which is another if the GPU fails."""
         batch = list(map(self._pixels, frames))
-        nearest = snapshot.search(batch)
-        for frame, pixels, score in zip(frames, batch, nearest.scores.tolist(), strict=True):
-            is_array = isinstance(frame, np.ndarray) or isinstance(pixels.array, DeviceArray)
-            snapshot.hints.observe(
-                pixels, is_array, score > snapshot.variant.threshold, snapshot.flags
-            )
-        return nearest
+        try:
+            nearest, threshold = snapshot.search(batch), snapshot.variant.threshold
+            for frame, pixels, score in zip(frames, batch, nearest.scores.tolist(), strict=True):
+                is_array = isinstance(frame, np.ndarray) or isinstance(pixels.array, DeviceArray)
+                snapshot.hints.observe(pixels, is_array, score > threshold, snapshot.flags)
+        except GpuError as error:
+            return self._search(self._fall_back(snapshot, error), frames)
+        return snapshot, nearest
+
+    def _fall_back(self, failed: _Snapshot, error: GpuError) -> _Snapshot:
+        backend = open_fallback(failed.backend.model, self._device, self._threads, error)
+        snapshot = _Snapshot.of(backend, failed.hints)
+        if self._snapshot is failed:  # or another thread has fallen back, or reloaded
+            self._snapshot = snapshot
+            warn_of_fallback(error)
+        return snapshot
 
 
 def _encoder_of(model: Model) -> tuple[object, ...]:

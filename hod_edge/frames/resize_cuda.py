@@ -5,16 +5,16 @@ import ctypes
 import numpy as np
 from cuda.bindings import driver as cu
 
+from hod_edge.cuda.availability import UsageError
 from hod_edge.cuda.driver import call, gpu, in_context
 from hod_edge.cuda.kernel import fields, load_kernel
 from hod_edge.cuda.memory import Buffer, Pinned
-from hod_edge.cuda.stream import Stream
-from hod_edge.errors import HodError
+from hod_edge.cuda.stream import CudaStream
 from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
-from hod_edge.frames.resize import check_shape
 
 _THREADS = 128
+_PINNED_BYTES, _ALIGNMENT = 32 << 20, 256
 _WHEREABOUTS = [
     getattr(cu.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
     for name in ("MEMORY_TYPE", "CONTEXT", "DEVICE_ORDINAL")
@@ -34,43 +34,57 @@ class _Resize(ctypes.Structure):
 
 
 class Staging:
-    """The memory that one frame passes through. It is taken until the stream has caught up."""
+    """The memory that frames pass through: one frame's on the device, and pinned memory for those
+    in flight, up to 32 MB or one frame.
+    """
 
-    def __init__(self) -> None:
-        self.picture = Pinned(ctypes.sizeof(_Picture))
-        self._host: Pinned | None = None
-        self._device: Buffer | None = None
+    def __init__(self, stream: CudaStream) -> None:
+        self._stream, self._host, self._device, self._used = stream, Pinned(0), Buffer(0), 0
 
-    def host(self, nbytes: int) -> int:
-        if not self._host or self._host.nbytes < nbytes:
-            self._host = Pinned(nbytes)
-        return self._host.address
+    def upload(self, target: int, source: int, nbytes: int) -> None:
+        """Queue a copy from ordinary memory, which is free again at once."""
+        if (wanted := self._used + nbytes) > self._host.nbytes:
+            self.drain()
+            # With room for the frame's description, which follows it.
+            wanted = max(min(wanted, _PINNED_BYTES), nbytes) + 2 * _ALIGNMENT
+            if wanted > self._host.nbytes:
+                self._host = Pinned(wanted)
+        pinned = self._host.address + self._used
+        self._used += nbytes + -nbytes % _ALIGNMENT
+        ctypes.memmove(pinned, source, nbytes)
+        self._stream.copy(target, pinned, nbytes)
 
     def device(self, nbytes: int) -> int:
-        if not self._device or self._device.nbytes < nbytes:
+        """The stream's order keeps each frame's copy behind the resize of the one before."""
+        if self._device.nbytes < nbytes:
+            self.drain()
             self._device = Buffer(nbytes)
         return self._device.address
+
+    def drain(self) -> None:
+        """Wait for all that is queued."""
+        self._stream.synchronize()
+        self._used = 0
 
 
 class CudaResize:
     """Stretches the frame last loaded into `out`, as uint8 RGB (size, size, 3)."""
 
-    def __init__(self, stream: Stream, size: int, out: Buffer) -> None:
-        self._stream, self._out = stream, out
+    def __init__(self, stream: CudaStream, size: int, out: Buffer) -> None:
+        self._stream, self._out, self.staging = stream, out, Staging(stream)
         self._kernel = load_kernel("native/resize/resize.cu")
         self._picture = Buffer(ctypes.sizeof(_Picture))
         self._job = _Resize(self._picture.address, out.address, size)
 
-    def load(self, frame: Pixels, staging: Staging) -> None:
+    def load(self, frame: Pixels) -> None:
         array = frame.array
-        check_shape(array.shape)
         if isinstance(array, DeviceArray):
-            red = self._reach(array, staging)
+            red = self._reach(array)
         else:
             # Views are sent as they lie, gaps and all, unless they are mostly gaps.
             if _extent(array)[1] > 2 * array.nbytes or not array.flags.aligned:
                 array = array.copy()
-            red = self._upload(array, staging)
+            red = self._upload(array)
         height, width, channels = array.shape
         row_step, pixel_step, channel_step = array.strides
         if channels == 1:
@@ -79,36 +93,53 @@ class CudaResize:
             red, channel_step = red + 2 * channel_step, -channel_step
         steps = row_step, pixel_step, channel_step
         picture = _Picture(red, *steps, height, width, array.itemsize, *frame.levels)
-        ctypes.memmove(staging.picture.address, ctypes.byref(picture), staging.picture.nbytes)
-        self._stream.copy(self._picture.address, staging.picture.address, self._picture.nbytes)
+        self.staging.upload(self._picture.address, ctypes.addressof(picture), self._picture.nbytes)
 
     def enqueue(self) -> None:
         self._kernel.launch(self._stream, -(-self._out.nbytes // _THREADS), _THREADS, self._job)
 
-    def _upload(self, array: np.ndarray, staging: Staging) -> int:
+    def _upload(self, array: np.ndarray) -> int:
         before, nbytes = _extent(array)
-        host, device = staging.host(nbytes), staging.device(nbytes)
-        ctypes.memmove(host, array.ctypes.data - before, nbytes)
-        self._stream.copy(device, host, nbytes)
+        device = self.staging.device(nbytes)
+        self.staging.upload(device, array.ctypes.data - before, nbytes)
         return device + before
 
-    def _reach(self, array: DeviceArray, staging: Staging) -> int:
-        kind, context, ordinal = call(cu.cuPointerGetAttributes, 3, _WHEREABOUTS, array.address)
-        # Memory from a stream-ordered pool belongs to a device, but to no context.
-        if not kind or (ordinal and not int(context)):
-            raise HodError(
-                "The frame is not in this GPU's memory. Keep its array alive, and choose the GPU "
-                "with CUDA_VISIBLE_DEVICES."
-            )
-        if int(context) in (0, int(gpu().context)):
-            self._stream.wait_for(array.stream)
+    def _reach(self, array: DeviceArray) -> int:
+        if _await(array, self._stream):
             return array.address
         # A kernel may not read another context's memory, such as pycuda.autoinit's. A copy may.
+        before, nbytes = _extent(array)
+        device = self.staging.device(nbytes)
+        self._stream.copy(device, array.address - before, nbytes)
+        return device + before
+
+
+def to_host(array: DeviceArray) -> np.ndarray:
+    """A copy, for the CPU to take over with."""
+    before, nbytes = _extent(array)
+    with gpu():
+        stream, host = CudaStream(), Pinned(nbytes)
+        _await(array, stream)
+        stream.copy(host.address, array.address - before, nbytes)
+        stream.synchronize()
+    return np.ndarray(array.shape, array.dtype, host.view(np.uint8), before, array.strides)
+
+
+def _await(array: DeviceArray, stream: CudaStream) -> bool:
+    """Hold `stream` back until the array is written, and say whether it lies in our context."""
+    kind, context, ordinal = call(cu.cuPointerGetAttributes, 3, _WHEREABOUTS, array.address)
+    # Memory from a stream-ordered pool belongs to a device, but to no context.
+    if not kind or (ordinal and not int(context)):
+        raise UsageError(
+            "The frame is not in this GPU's memory. Keep its array alive, and choose the GPU "
+            "with CUDA_VISIBLE_DEVICES."
+        )
+    if ours := int(context) in (0, int(gpu().context)):
+        stream.wait_for(array.stream)
+    else:
         with in_context(context):
             call(cu.cuStreamSynchronize, array.stream)
-        before, nbytes = _extent(array)
-        self._stream.copy(staging.device(nbytes), array.address - before, nbytes)
-        return staging.device(nbytes) + before
+    return ours
 
 
 def _extent(array: np.ndarray | DeviceArray) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hod_edge import _native
 from hod_edge.cores import usable_cores
-from hod_edge.cuda.availability import open_on_gpu
+from hod_edge.cuda.availability import GpuError, open_on_gpu, warn_of_fallback
 from hod_edge.errors import HodError
 from hod_edge.search.limits import MAX_CUDA_K, MAX_RADIUS, MAX_ROWS
 
@@ -27,7 +26,8 @@ class LorentzIndex:
         tangents: (rows, dim) tangent vectors at the origin. They are copied, as float32.
         curvature: c > 0; the space has sectional curvature -c.
         device: "cpu", "cuda", or "auto" for CUDA if there is a GPU and the bank has 10,000 rows.
-            A `k` above 1,024 is searched on the CPU in any case.
+            A `k` above 1,024 is searched on the CPU in any case. If the GPU fails or differs from
+            the CPU, "auto" warns once and goes on without it.
         threads: The most threads that share one call's queries; by default, one per usable core.
     """
 
@@ -53,11 +53,12 @@ class LorentzIndex:
             )
         if device == "auto" and self._rows < _ROWS_WORTH_A_GPU:
             device = "cpu"
-        cuda = open_on_gpu(device, lambda: _cuda_search(bank, self.curvature))
-        self.device = "cuda" if cuda else "cpu"
-        self._backend: _Search = cuda or _CpuSearch(bank, self.curvature, threads)
-        if cuda:
-            self._bank, self._threads = bank.copy(), threads
+        self._cpu, self._needs_cuda = _CpuSearch(bank, self.curvature, threads), device == "cuda"
+        self._cuda = open_on_gpu(device, lambda: _cuda_search(bank, self.curvature, self._cpu))
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self._cuda else "cpu"
 
     def __len__(self) -> int:
         return self._rows
@@ -71,7 +72,7 @@ class LorentzIndex:
     @property
     def nbytes(self) -> int:
         """Every byte that a search may read, padding and block bounds included."""
-        return self._backend.nbytes
+        return (self._cuda or self._cpu).nbytes
 
     def search(self, queries: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Find the `k` nearest rows to each of the (n, dim) `queries`.
@@ -90,12 +91,16 @@ class LorentzIndex:
                 f"The queries have {queries.shape[1]} dimensions and the bank has {self.dim}. "
                 "Embed both with the same model."
             )
-        beyond_cuda = self.device == "cuda" and k > MAX_CUDA_K
-        return (self._spare if beyond_cuda else self._backend).search(queries, int(k))
-
-    @cached_property
-    def _spare(self) -> "_CpuSearch":
-        return _CpuSearch(self._bank, self.curvature, self._threads)
+        if (cuda := self._cuda) and k <= MAX_CUDA_K:
+            try:
+                return cuda.search(queries, int(k))
+            except GpuError as error:
+                if self._needs_cuda:
+                    raise
+                if self._cuda:  # or another thread has said so
+                    self._cuda = None
+                    warn_of_fallback(error)
+        return self._cpu.search(queries, int(k))
 
 
 def rows_within(limit_bytes: int, dim: int) -> int:
@@ -112,10 +117,10 @@ class _Search(Protocol):
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
 
 
-def _cuda_search(bank: np.ndarray, curvature: float) -> _Search:
+def _cuda_search(bank: np.ndarray, curvature: float, cpu: _Search) -> _Search:
     from hod_edge.search.index_cuda import CudaSearch
 
-    return CudaSearch(bank, curvature)
+    return CudaSearch(bank, curvature, cpu.search)
 
 
 class _CpuSearch:

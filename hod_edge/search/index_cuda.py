@@ -2,21 +2,26 @@
 
 import ctypes
 import threading
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from hod_edge import geometry
+from hod_edge.cuda.availability import gpu_errors
 from hod_edge.cuda.driver import gpu
 from hod_edge.cuda.kernel import fields, load_kernel
 from hod_edge.cuda.memory import Pinned
-from hod_edge.cuda.stream import Stream
+from hod_edge.cuda.stream import CudaStream
 from hod_edge.errors import HodError
 from hod_edge.search.limits import MAX_CUDA_K, MAX_RADIUS
 
 MAX_DIM = 4096  # a query and its list must fit in shared memory
 FOUND = np.dtype([("row", "<u4"), ("distance", "<f4")])  # lorentz.h's Neighbour
 
+Neighbours = tuple[np.ndarray, np.ndarray]  # distances and rows, each (n, k)
+
+_CLUSTER = np.dtype("<f4, <f4, <f4, <i4, <i4")  # nearest.cu's Cluster
 _TILE_ROWS = 128
 _SHARED_BYTES = 48 << 10
 _MOST_QUERIES = 16  # per block: 64 running sums in each thread's registers
@@ -25,11 +30,23 @@ _STAGING_BYTES = 32 << 20
 
 class _Search(ctypes.Structure):
     _fields_ = (
-        *fields(ctypes.c_void_p, "bank heads features clusters shapes found"),
+        *fields(ctypes.c_void_p, "bank heads features clusters means axes found"),
         *fields(ctypes.c_double, "sqrt_curvature max_norm"),
-        *fields(ctypes.c_int, "quads queries k rank cluster_count first_shaped"),
-        *fields(ctypes.c_float, "growth weight onset cap depth"),
+        *fields(ctypes.c_int, "quads queries k rank cluster_count axis_count"),
+        *fields(ctypes.c_float, "growth cap lowest"),
     )
+
+
+class Clusters(NamedTuple):
+    """What a query's last coordinate is computed from, by the formula in nearest.cu."""
+
+    means: np.ndarray  # (clusters, rank) float32
+    axes: np.ndarray  # (any, rank) float32; cluster c has ``axes[starts[c]:starts[c + 1]]``
+    starts: np.ndarray
+    radii: np.ndarray
+    slopes: np.ndarray
+    floors: np.ndarray
+    cap: float
 
 
 class Tiling(NamedTuple):
@@ -74,10 +91,14 @@ def _tiles(tangents: np.ndarray, curvature: float) -> np.ndarray:
 
 
 class DeviceBank:
-    """A bank in device memory. With a model's `Novelty`, it computes the last coordinate too."""
+    """A bank in device memory. With `clusters`, it computes each query's last coordinate too."""
 
     def __init__(
-        self, stream: Stream, tangents: np.ndarray, curvature: float, novelty: Any = None
+        self,
+        stream: CudaStream,
+        tangents: np.ndarray,
+        curvature: float,
+        clusters: Clusters | None = None,
     ) -> None:
         rows, self.dim = tangents.shape
         if self.dim > MAX_DIM:
@@ -86,16 +107,17 @@ class DeviceBank:
         self.nbytes = self._tiles.nbytes
         self._search = search = _Search(bank=self._tiles.address, quads=(rows + 3) // 4)
         search.sqrt_curvature, search.max_norm = curvature**0.5, MAX_RADIUS / curvature**0.5
-        if novelty:
-            table = np.column_stack([novelty.means, novelty.centres, novelty.spreads])
-            self._clusters, self._shapes = stream.upload(table), stream.upload(novelty.shapes)
-            search.clusters, search.shapes = self._clusters.address, self._shapes.address
-            search.cluster_count, search.rank = novelty.means.shape
-            search.first_shaped = len(novelty.means) - len(novelty.shapes)
-            search.weight, search.onset, search.cap = novelty.weight, novelty.onset, novelty.cap
-            search.depth = novelty.depth
+        if clusters:
+            starts, lowest = clusters.starts, min(clusters.floors.min(), 0)
+            columns = clusters.radii, clusters.slopes, clusters.floors - lowest
+            table = np.array(list(zip(*columns, starts[:-1], starts[1:], strict=True)), _CLUSTER)
+            self._clusters = list(map(stream.upload, (table, clusters.means, clusters.axes.T)))
+            search.clusters, search.means, search.axes = (each.address for each in self._clusters)
+            search.cluster_count, search.rank = clusters.means.shape
+            search.axis_count = len(clusters.axes)
+            search.cap, search.lowest = clusters.cap - lowest, lowest
 
-    def enqueue(self, queries: int, k: int, heads: int, features: int, found: int) -> None:
+    def enqueue(self, queries: int, k: int, heads: int, features: int, found: int) -> Tiling:
         """Queue the search. The last three are addresses, and `found` gets (queries, k) FOUND."""
         if k > MAX_CUDA_K:
             raise HodError(f"k is {k}, and CUDA takes up to {MAX_CUDA_K}.")
@@ -107,25 +129,53 @@ class DeviceBank:
         search.growth = (tiling.capacity - k) / (k + 6 * k**0.5 + 4)
         kernel = load_kernel("native/search/nearest.cu", *tiling.options)
         kernel.launch(self._stream, -(-queries // tiling.queries), tiling.threads, search)
+        return tiling
+
+
+def check_neighbours(
+    found: np.ndarray,
+    expected: Neighbours,
+    queries: np.ndarray,
+    bank: np.ndarray,
+    curvature: float,
+    slack: float = 0.0,
+) -> None:
+    """Raise unless the GPU `found` the CPU's distances, at rows that really are that far away."""
+    (distances, rows), queries = expected, queries[:, None].astype(float)
+    radii = np.maximum(*(geometry.radius(points, curvature) for points in (queries, bank[rows])))
+    # One float32 step in the ball is a distance of about eps * cosh(radius).
+    allowed = slack + 2e-6 * np.cosh(radii) / curvature**0.5 + 1e-4 * distances
+    true = geometry.distance(queries, bank[found["row"] % len(bank)].astype(float), curvature)
+    close = (abs(found["distance"] - distances) <= allowed) & (abs(true - distances) <= allowed)
+    distinct = np.diff(np.sort(found["row"])).all()
+    if not (close.all() and distinct and found["row"].max() < len(bank)):
+        raise HodError("The GPU's search differs from the CPU's.")
 
 
 class CudaSearch:
-    """For queries on the host. The kernel reads and writes pinned memory, each byte once."""
+    """For queries on the host. The kernel reads and writes pinned memory, each byte once.
 
-    def __init__(self, bank: np.ndarray, curvature: float) -> None:
-        self._lock = threading.Lock()
+    Each tiling is a kernel of its own, so its first answers are compared with `on_cpu`'s.
+    """
+
+    def __init__(
+        self, bank: np.ndarray, curvature: float, on_cpu: Callable[[np.ndarray, int], Neighbours]
+    ) -> None:
+        self._lock, self._tangents = threading.Lock(), bank.copy()
+        self._curvature, self._on_cpu = curvature, on_cpu
+        self._checked: set[Tiling] = set()
         with gpu():
-            self._stream = Stream()
+            self._stream = CudaStream()
             self._bank = DeviceBank(self._stream, bank, curvature)
             self._queries = self._found = Pinned(0)
         self.nbytes = self._bank.nbytes
-        self.search(bank[:1], 1)  # so that a GPU that cannot search says so now
+        self.search(0.9 * bank[[0, -1]], min(len(bank), 5))
 
-    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def search(self, queries: np.ndarray, k: int) -> Neighbours:
         distances = np.empty((len(queries), k), np.float32)
         rows = np.empty((len(queries), k), np.int64)
         step = _STAGING_BYTES // max(k * FOUND.itemsize, 4 * self._bank.dim)
-        with gpu(), self._lock:
+        with gpu_errors(), gpu(), self._lock:
             for start in range(0, len(queries), step):
                 part = slice(start, start + step)
                 found = self._search(queries[part], k)
@@ -139,8 +189,18 @@ class CudaSearch:
         if self._found.nbytes < count * k * FOUND.itemsize:
             self._found = Pinned(count * k * FOUND.itemsize)
         self._queries.view(np.float32)[: queries.size] = queries.ravel()
+        found = self._found.view(FOUND)[: count * k].reshape(count, k)
+        last = found[:, -1]
+        last["distance"] = np.nan  # stays if the kernel writes nothing
         try:
-            self._bank.enqueue(count, k, self._queries.address, 0, self._found.address)
+            tiling = self._bank.enqueue(count, k, self._queries.address, 0, self._found.address)
         finally:
             self._stream.synchronize()
-        return self._found.view(FOUND)[: count * k].reshape(count, k)
+        doubtful = ~np.isfinite(last["distance"]) | (last.view(np.uint64) == 0)
+        if tiling not in self._checked:
+            doubtful[:: -(-count // _MOST_QUERIES) | 1] = True
+        if doubtful.any():
+            asked, expected = queries[doubtful], self._on_cpu(queries[doubtful], k)
+            check_neighbours(found[doubtful], expected, asked, self._tangents, self._curvature)
+            self._checked.add(tiling)
+        return found

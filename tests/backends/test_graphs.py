@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 
 from hod_edge import HodError
-from hod_edge.backends.engines import plans, tensorrt
+from hod_edge.backends.engines import tensorrt
+from hod_edge.backends.engines.cache import CachedEngine
+from hod_edge.backends.engines.precisions import engine_graph
 from hod_edge.backends.engines.probing import check_probes
 from hod_edge.deploy.engine import frame_by_frame
 from hod_edge.model.file import load_model
+from hod_edge.model.model import PRECISIONS
 from hod_edge.model.probes import probe_images
+from hod_edge.scoring.outputs import Outputs
 
 onnx = pytest.importorskip("onnx")
 from hod_edge.backends.engines.fp16 import to_half  # noqa: E402
@@ -35,14 +39,14 @@ def model(fitted_path):
     """With every layer that can be in INT8, however much that costs."""
     model = load_model(fitted_path)
     fp32 = model.variants["fp32"]
-    quantiser = Quantiser(fp32.graph, probe_images(model.settings.input_size))
+    quantiser = Quantiser(fp32.graph, probe_images(model.preprocessing.size))
     int8 = replace(fp32, graph=quantiser.quantised(quantiser.layers))
     return replace(model, variants={"fp32": fp32, "int8": int8})
 
 
 @pytest.fixture(scope="module")
 def graphs(model):
-    return {precision: plans.engine_graph(model, precision) for precision in plans.PRECISIONS}
+    return {precision: engine_graph(model, precision) for precision in PRECISIONS}
 
 
 @pytest.fixture
@@ -53,7 +57,7 @@ def trt(tmp_path, monkeypatch):
     return library
 
 
-@pytest.mark.parametrize("precision", plans.PRECISIONS)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_only_what_tensorrt_10_3_reads(graphs, precision):
     onnx.checker.check_model(graphs[precision], full_check=True)
     assert 9 <= onnx.load_from_string(graphs[precision]).opset_import[0].version <= 20
@@ -101,15 +105,38 @@ def test_the_pooling_is_found_by_what_follows_it():
     assert half == ["first", "squeezed", "gate", "excited", "last", "active"]
 
 
+def test_the_layers_of_another_output_stay_float32():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        encoder (uint8[n, 1, 4, 4] images)
+            => (float[n, 1, 1, 1] head, float[n, 1, 4, 4] patches, float[n, 1, 4, 4] maps)
+        <float[1, 1, 1, 1] w = {0.5}> {
+            pixels = Cast <to = 1> (images)
+            maps = Conv(pixels, w)
+            hidden = Conv(maps, w)
+            patches = Conv(hidden, w)
+            pooled = GlobalAveragePool(maps)
+            head = Conv(pooled, w)
+        }""")
+    half = to_half(model.SerializeToString())
+    onnx.checker.check_model(half, full_check=True)
+    graph = Graph.parse(half)
+    assert [n.output[0] for n in graph.nodes if not graph.is_float(n.output[0])] == [
+        "pixels/half",
+        "maps/half",
+    ]
+    assert graph.outputs == ["head", "patches", "maps"]
+
+
 def test_probes_pass_fp16_and_catch_faults(model, graphs):
     encode = frame_by_frame(graphs["fp16"])
     assert check_probes(encode, model, "fp16") < 1
     faults = {
         "red for blue": lambda images: encode(images[..., ::-1].copy()),
         "stale output": lambda images: encode(images[:1].repeat(len(images), 0)),
-        "no features": lambda images: (encode(images)[0], 0 * encode(images)[1]),
+        "no features": lambda images: replace(encode(images), features=0 * encode(images).features),
         "coarse rounding": lambda images: encode(images & 0xF0),
-        "overflow": lambda images: tuple(x * np.float32("inf") for x in encode(images)),
+        "overflow": lambda images: Outputs(*(x * np.inf for x in vars(encode(images)).values())),
     }
     for name, faulty in faults.items():
         with pytest.raises(HodError, match="FP16 engine"):
@@ -119,9 +146,9 @@ def test_probes_pass_fp16_and_catch_faults(model, graphs):
 
 def test_real_engines_are_built_and_cached(trt, model):
     sizes = {}
-    for precision in plans.PRECISIONS:
-        built = plans.Plan(model, precision).build()
-        assert plans.Plan(model, precision).file.read() == built
+    for precision in PRECISIONS:
+        built = CachedEngine(model, precision).build()
+        assert CachedEngine(model, precision).file.read() == built
         sizes[precision] = len(built)
     assert 1e6 < sizes["int8"] < sizes["fp32"] and 1e6 < sizes["fp16"] < sizes["fp32"]
 
@@ -131,14 +158,37 @@ def test_mainline_tensorrt_keeps_its_timings(trt, graphs, monkeypatch, tmp_path)
     monkeypatch.setattr(trt, "__name__", "tensorrt")
     monkeypatch.setattr(tensorrt, "target", lambda: "a GPU")
     for _ in range(2):
-        assert tensorrt.build_plan(graphs["fp32"])
+        assert tensorrt.build_engine(graphs["fp32"])
         assert len(list(tmp_path.glob("*.timings"))) == 1
 
 
 def test_another_tensorrt_has_other_engines(trt, model, monkeypatch):
-    plans.Plan(model, "fp16").file.write(b"plan")
+    CachedEngine(model, "fp16").file.write(b"engine")
     monkeypatch.setattr(trt, "__version__", "99.0")
-    assert plans.Plan(model, "fp16").file.read() is None
+    assert CachedEngine(model, "fp16").file.read() is None
+
+
+def test_rtx_builds_for_capture_and_for_the_gpu_at_hand(trt, graphs, monkeypatch):
+    def look(builder, network, config):
+        assert config.get_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+        targets = range(config.num_compute_capabilities)
+        return repr([config.get_compute_capability(n).name for n in targets]).encode()
+
+    monkeypatch.setattr(trt.Builder, "build_serialized_network", look)
+    monkeypatch.setattr(tensorrt, "target", lambda: "a GPU")
+    monkeypatch.setattr(tensorrt, "gpu_present", lambda: True)
+    assert tensorrt.build_engine(graphs["fp32"]) == b"['CURRENT']"
+
+
+def test_tensorrts_warnings_are_logged_once_and_not_printed(trt, caplog, capfd):
+    for severity, message in [("WARNING", "of another GPU")] * 2 + [("INFO", "a detail")]:
+        tensorrt.logger().log(getattr(trt.ILogger, severity), message)
+    assert not trt.OnnxParser(
+        trt.Builder(tensorrt.logger()).create_network(), tensorrt.logger()
+    ).parse(b"no graph")
+    assert caplog.messages[0] == "TensorRT: of another GPU" != caplog.messages[1]
+    assert "a detail" not in caplog.text
+    assert not capfd.readouterr().out
 
 
 def test_a_graph_that_tensorrt_refuses_is_explained(trt):
@@ -146,12 +196,12 @@ def test_a_graph_that_tensorrt_refuses_is_explained(trt):
         <ir_version: 8, opset_import: ["": 17]>
         encoder (float[1, 2, 2] images) => (float[1] head) { head = Det(images) }""")
     with pytest.raises(HodError, match=r"(?s)cannot read this backbone.*Det"):
-        tensorrt.build_plan(model.SerializeToString())
+        tensorrt.build_engine(model.SerializeToString())
 
 
 def test_the_stand_ins_are_faithful(trt, graphs, monkeypatch):
     """Its calls have TensorRT's real signatures, and torch computes what onnxruntime does."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "cuda/stand_ins")
     import stand_in
 
     for kind in (stand_in.Runtime, stand_in.ICudaEngine, stand_in.IExecutionContext):
@@ -165,5 +215,7 @@ def test_the_stand_ins_are_faithful(trt, graphs, monkeypatch):
 
     image = probe_images(Graph.parse(graphs["fp32"]).shape("images")[1])[3:4]
     outputs = OnnxModule(graphs["fp32"], "cpu")(torch.from_numpy(image))
-    for ours, expected in zip(outputs.values(), frame_by_frame(graphs["fp32"])(image), strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-3)
+    expected = vars(frame_by_frame(graphs["fp32"])(image))
+    assert outputs.keys() == expected.keys()
+    for name, ours in outputs.items():
+        np.testing.assert_allclose(ours, expected[name], atol=1e-3)

@@ -4,12 +4,14 @@ That variable is "plain" or names sanitizers. test_sanitizers.py sets it for a p
 """
 
 import os
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from hod_edge.backends.engines import tensorrt
 from hod_edge.cuda.availability import gpu_present
 
 HERE = Path(__file__).parent
@@ -23,18 +25,19 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def simulator(tmp_path_factory):
-    """The simulated driver, or None on a real GPU. Without TensorRT, torch stands in for it."""
+    """The simulated driver, or None on a real GPU. Without a TensorRT for it, torch stands in."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOD_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.syspath_prepend(HERE.parents[1] / "bench")
+        patch.syspath_prepend(HERE / "stand_ins")
         patch.syspath_prepend(HERE / "simulator")
         if SIMULATE:
             from simulated_driver import install
 
             yield install(tmp_path_factory.mktemp("kernels"), SIMULATE != "plain" and SIMULATE)
             return
-        if find_spec("torch") and not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
-            import stand_in
+        import stand_in
+
+        if find_spec("torch") and stand_in.needed():
             from torch_encoder import TorchRunner
 
             stand_in.install(TorchRunner)
@@ -54,13 +57,33 @@ def real_gpu(simulator):
 
 
 @pytest.fixture
+def faults(simulator):
+    """The simulated driver's, which last for one test."""
+    if not simulator:
+        pytest.skip("needs the simulated driver")
+    simulator.struck = 0
+    yield simulator.faults
+    simulator.faults.clear()
+
+
+@pytest.fixture
+def builds(simulator, monkeypatch, tmp_path):
+    """The graphs that are built from now on, into a copy of the cache."""
+    cache = shutil.copytree(os.environ["HOD_EDGE_CACHE"], tmp_path / "cache")
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(cache))
+    build, graphs = tensorrt.build_engine, []
+    monkeypatch.setattr(tensorrt, "build_engine", lambda g: graphs.append(g) or build(g))
+    return graphs
+
+
+@pytest.fixture
 def stream(simulator):
     """With the context current for the whole test."""
     from hod_edge.cuda.driver import gpu
-    from hod_edge.cuda.stream import Stream
+    from hod_edge.cuda.stream import CudaStream
 
     with gpu():
-        yield Stream()
+        yield CudaStream()
 
 
 class OnDevice:

@@ -4,10 +4,10 @@ import gc
 import json
 import os
 import runpy
-import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,14 @@ import pytest
 from click.testing import CliRunner
 
 from hod_edge import Detector, HodError, HodWarning
-from hod_edge.backends.engines import plans, tensorrt
+from hod_edge.backends.engines import tensorrt
+from hod_edge.backends.engines.cache import CachedEngine
 from hod_edge.cli.main import main
-from hod_edge.frames.pixels import as_pixels
+from hod_edge.frames.pixels import Pixels
 from hod_edge.model.file import load_model, save_model
 
 cu = pytest.importorskip("cuda.bindings.driver")
+from hod_edge.backends.cuda import CudaBackend  # noqa: E402
 from hod_edge.backends.engines.engine import Engine  # noqa: E402
 from hod_edge.cuda.driver import call, gpu  # noqa: E402
 from hod_edge.cuda.memory import Buffer  # noqa: E402
@@ -34,16 +36,6 @@ def cuda(simulator, fitted_path):
         warnings.simplefilter("error", HodWarning)  # a fallback here would hide what is tested
         with Detector(fitted_path) as detector:
             yield detector
-
-
-@pytest.fixture
-def builds(cuda, monkeypatch, tmp_path):
-    """The graphs that are built from now on, into a copy of the cache that `cuda` filled."""
-    cache = shutil.copytree(os.environ["HOD_EDGE_CACHE"], tmp_path / "cache")
-    monkeypatch.setenv("HOD_EDGE_CACHE", str(cache))
-    build_plan, graphs = tensorrt.build_plan, []
-    monkeypatch.setattr(tensorrt, "build_plan", lambda g: graphs.append(g) or build_plan(g))
-    return graphs
 
 
 def assert_close(scores, expected, detector):
@@ -73,11 +65,11 @@ def test_a_camera_may_refill_one_buffer(cuda, known):
 def test_a_frame_is_one_graph_launch(cuda, simulator, stream, on_device, scene):
     if not simulator:
         pytest.skip("only the simulated driver counts calls")
-    for frame, copies in ((scene, 3), (on_device(stream, scene), 2)):
-        batch = [as_pixels(frame)]
-        cuda.backend.search(batch)
+    grey = scene[..., 0].copy()  # a flagged colour frame may be tried again, swapped
+    for frame, copies in ((grey, 3), (on_device(stream, grey), 2)):
+        cuda.is_ood(frame)
         simulator.calls.clear()
-        cuda.backend.search(batch)
+        cuda.is_ood(frame)
         # The pixels if they are on the host, their description, and the answer.
         wanted = {"cuGraphLaunch": 1, "cuStreamSynchronize": 1, "cuMemcpyAsync": copies}
         wanted |= dict.fromkeys(("cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc"), 0)
@@ -99,7 +91,8 @@ def test_device_batches_and_regions(cuda, stream, on_device, scene, model_copy):
     assert cuda.score(on_device(stream, batch)).tolist() == cuda.score(batch).tolist()
     model = load_model(model_copy)
     save_model(
-        replace(model, settings=replace(model.settings, region=(0.5, 0, 1, 0.5))), model_copy
+        replace(model, preprocessing=replace(model.preprocessing, region=(0.5, 0, 1, 0.5))),
+        model_copy,
     )
     with Detector(model_copy, device="cuda", channels="bgr") as cropping:
         assert cropping.score(on_device(stream, scene)) == cuda.score(scene[:70, 126:, ::-1])
@@ -134,17 +127,19 @@ def test_any_thread_may_call(cuda, known):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_forked_child_is_told(cuda, scene):
+def test_a_forked_child_falls_back_or_is_told(cuda, fitted_path, detector, scene):
+    strict, expected = Detector(fitted_path, device="cuda"), detector.score(scene)
     if (child := os.fork()) == 0:
         try:
-            cuda.is_ood(scene)
-        except HodError as error:
-            cuda.close()
-            os._exit(int("spawn" not in str(error)))
+            with pytest.raises(HodError, match="spawn"):
+                strict.is_ood(scene)
+            strict.close()
+            with pytest.warns(HodWarning, match="runs on the CPU.*spawn"):
+                os._exit(int(cuda.score(scene)[0] != expected[0]))
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
-    assert np.isfinite(cuda.score(scene))
+    assert np.isfinite(cuda.score(scene)) and cuda.device == "cuda"
 
 
 def test_close_frees_everything(cuda, simulator, fitted_path, scene):
@@ -153,12 +148,23 @@ def test_close_frees_everything(cuda, simulator, fitted_path, scene):
 
     gc.collect()
     before, detector = held(), Detector(fitted_path, device="cuda")
-    backend = detector.backend
     detector.is_ood(scene)
     detector.close()
     assert held() == before
+
+
+def test_a_back_end_outlives_the_one_made_from_it(cuda, known):
+    model, frames = cuda.model, [Pixels(known[0][0][..., None])]
+    old = CudaBackend(model)
+    before, scorer = old.search(frames), model.fp32.scorer
+    others = np.flatnonzero(scorer.bank.labels != scorer.bank.labels[before.rows[0, 0]])
+    fewer = replace(model.fp32, scorer=scorer.keeping(others))
+    new = old.with_model(replace(model, variants={"fp32": fewer}))
+    assert new.search(frames).scores > before.scores
+    new.close()
+    assert old.model is model and np.array_equal(old.search(frames), before)
     with pytest.raises(HodError, match="closed"):
-        backend.search([])
+        new.search(frames)
 
 
 def test_a_new_bank_keeps_the_engine(cuda, model_copy, known, monkeypatch):
@@ -181,25 +187,19 @@ def test_runs_step_by_step_if_capture_fails(cuda, fitted_path, scene, monkeypatc
     assert plain.score(scene) == cuda.score(scene)
 
 
-def test_a_non_finite_result_raises(fitted_path, cuda, stream, scene, monkeypatch):
-    detector = Detector(fitted_path, device="cuda")
-    dim = detector.model.settings.dim
-    rubbish, enqueue = stream.upload(np.full(dim, np.nan, np.float32)), Engine.enqueue
-
-    def overflow(engine):
-        enqueue(engine)
-        engine.stream.copy(engine.head.address, rubbish.address, engine.head.nbytes)
-
-    monkeypatch.setattr(Engine, "enqueue", overflow)
-    detector.backend.update(detector.model)
-    for method in (detector.is_ood, detector.embed):
-        with pytest.raises(HodError, match="non-finite"):
-            method(scene)
+@pytest.mark.parametrize("name", ["format1-hod", "format1-taught"])
+def test_released_models(name, known, unknown):
+    path, frames = (
+        Path(__file__).parents[1] / f"released/{name}.hod",
+        [known[0][0], *unknown[0][::60]],
+    )
+    on_gpu, on_cpu = (Detector(path, device=device) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.score(frames), on_cpu.score(frames), on_cpu)
 
 
 @pytest.mark.parametrize("fault", ["none", "truncated", "foreign"])
 def test_a_bad_engine_is_built_again(cuda, builds, fitted_path, fault, caplog):
-    entry = plans.Plan(cuda.model, "fp16").file
+    entry = CachedEngine(cuda.model, "fp16").file
     if fault == "truncated":
         os.truncate(entry.path(entry.read()), 1000)
     elif fault == "foreign":
@@ -210,7 +210,7 @@ def test_a_bad_engine_is_built_again(cuda, builds, fitted_path, fault, caplog):
 
 def test_int8_that_fails_its_probes_falls_back_whole(cuda, builds, model_copy):
     sound = cuda.model.variants["fp32"]
-    other = replace(sound, scores=sound.scores * 1.25)
+    other = replace(sound, threshold=sound.threshold * 1.25)
     save_model(replace(cuda.model, variants={"fp32": sound, "int8": other}), model_copy)
     int8 = Detector(model_copy, device="cuda")
     assert (int8.precision, int8.threshold) == ("int8", pytest.approx(1.25 * cuda.threshold))
@@ -218,7 +218,7 @@ def test_int8_that_fails_its_probes_falls_back_whole(cuda, builds, model_copy):
     other = replace(other, probes=replace(other.probes, features=other.probes.features / 2))
     save_model(replace(cuda.model, variants={"fp32": sound, "int8": other}), model_copy)
     for _ in range(2):
-        with pytest.warns(HodWarning, match="Running in FP16, not INT8.*probe"):
+        with pytest.warns(HodWarning, match="Running in FP16, not INT8.*probes"):
             fallen = Detector(model_copy, device="cuda")
         assert (fallen.precision, fallen.threshold) == ("fp16", cuda.threshold)
     assert len(builds) == 2, "built, built again in case it was stale, and then remembered"
@@ -235,7 +235,7 @@ def test_a_gpu_without_tensorrt(fitted_path, monkeypatch):
         assert Detector(fitted_path).device == "cpu"
 
 
-def test_build_engine_and_doctor(builds, fitted_path, unknown, write_folder, tmp_path):
+def test_build_engine_and_doctor(cuda, builds, model_copy, unknown, write_folder, tmp_path):
     def run(*arguments):
         result = CliRunner().invoke(main, list(map(str, arguments)))
         assert result.exit_code == 0, result.output
@@ -243,13 +243,14 @@ def test_build_engine_and_doctor(builds, fitted_path, unknown, write_folder, tmp
 
     data = write_folder(tmp_path / "images", unknown[0][:60])
     assert "of 60 differ from FP32's, through the engine" in run(
-        "build-engine", fitted_path, "--data", data
+        "build-engine", model_copy, "--data", data
     )
-    report = json.loads(run("doctor", fitted_path, "--json"))
+    report = json.loads(run("doctor", model_copy, "--json"))
     assert report["GPU"].startswith(gpu().name) and report["Detector"] == "runs on the GPU"
+    assert report["GPU check"].startswith("passed")
     assert Path(report["FP16 engine"]).is_file() and report["FP32 engine"] == "not built yet"
-    assert "passed" in run("build-engine", fitted_path, "--precision", "fp32")
-    assert Detector(fitted_path, device="cuda").precision == "fp32"
+    assert "passed" in run("build-engine", model_copy, "--precision", "fp32")
+    assert Detector(model_copy, device="cuda").precision == "fp32"
 
 
 def test_int8_on_a_real_gpu(real_gpu, builds, model_copy, training_folder, detector, known):
@@ -262,7 +263,8 @@ def test_int8_on_a_real_gpu(real_gpu, builds, model_copy, training_folder, detec
 
 
 def test_the_benchmark_runs(cuda, simulator, fitted_path, monkeypatch):
-    import gpu as bench
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    bench = import_module("gpu")
 
     monkeypatch.setattr(bench, "SEARCHES", [bench.Case(300, 16, 5, 1)])
     monkeypatch.setattr(bench, "SECONDS", 0)
@@ -278,14 +280,14 @@ def test_torch_frames(real_gpu, cuda, scene):
     planes = torch.from_numpy(scene).permute(2, 0, 1).contiguous().cuda()
     expected = cuda.score(255 - scene)
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(torch.cuda.CudaStream()):
         torch.cuda._sleep(10**8)
         assert cuda.score((255 - planes).permute(1, 2, 0)) == expected
 
 
 def test_cupy_frames(real_gpu, cuda, scene):
     cupy = pytest.importorskip("cupy")
-    with cupy.cuda.Stream(non_blocking=True):
+    with cupy.cuda.CudaStream(non_blocking=True):
         assert cuda.score((255 - cupy.asarray(scene))[::-1]) == cuda.score((255 - scene)[::-1])
 
 

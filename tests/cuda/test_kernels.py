@@ -1,18 +1,20 @@
 """The kernels against float64 and against the CPU. Also what the sanitizers run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from hod_edge import HodError, LorentzIndex, geometry
 from hod_edge.frames.pixels import Pixels, as_pixels
 from hod_edge.frames.preprocessing import Preprocessing
-from hod_edge.scoring.novelty import Novelty, tangents
+from hod_edge.scoring.novelty import Novelty, ball, gaussian
 
 pytest.importorskip("cuda.bindings")
 from hod_edge.cuda.driver import gpu
 from hod_edge.cuda.memory import Buffer
-from hod_edge.frames.resize_cuda import CudaResize, Staging
-from hod_edge.search.index_cuda import FOUND, DeviceBank, shuffled
+from hod_edge.frames.resize_cuda import CudaResize
+from hod_edge.search.index_cuda import FOUND, Clusters, DeviceBank, shuffled
 
 pytestmark = pytest.mark.gpu
 
@@ -81,31 +83,73 @@ def test_ties_go_to_the_lowest_rows():
     assert rows.tolist() == [[1, 3, 5, 7, 9, 11, 13]]
 
 
-def test_novelty_coordinate(stream):
-    rng = np.random.default_rng(0)
-    means, spreads = rng.normal(size=(19, 37)).astype("f4"), rng.uniform(0.5, 1, 19).astype("f4")
-    shapes = (rng.normal(size=(2, 37, 37)) / 37**0.5).astype("f4")
-    novelty = Novelty(means, 2 * spreads, spreads, np.full(19, ""), 0.3, -0.5, 4.0, shapes, 0.7)
-    noise = rng.normal(size=(6, 37)) * np.array([0, 0.6, 0.6, 9, 0, 0])[:, None]
-    features, heads = (means[[0, 3, 18, 5, 0, 0]] + noise).astype("f4"), points(6, 15, seed=1)
-    queries, bank = tangents(heads[:4], features[:4], novelty), points(200, 16)
-    assert (
-        queries[0, -1] == 0 < queries[1:3, -1].min() < queries[1:3, -1].max() < queries[3, -1] == 4
-    )
-    features[4, 36], heads[5, 0] = np.inf, np.nan
+def assert_novelty(stream, novelty, features):
+    """A bank of one row, far down the last axis, gives the coordinate itself as a distance."""
+    bank, count = np.array([[0, -2]], "f4"), len(features)
+    device_bank = DeviceBank(stream, bank, 1.0, Clusters(*novelty.packed, novelty.cap))
+    found, heads = Buffer(count * FOUND.itemsize), np.zeros(count, "f4")
+    inputs = [stream.upload(x) for x in (heads, features)]
+    device_bank.enqueue(count, 1, inputs[0].address, inputs[1].address, found.address)
+    with np.errstate(invalid="ignore"):
+        expected = np.where(np.isfinite(features).all(1), novelty.coordinate(features), np.nan)
+    np.testing.assert_allclose(stream.download(found, FOUND)["distance"] - 2, expected, atol=2e-4)
+    return expected
 
-    found, inputs = Buffer(6 * 5 * FOUND.itemsize), [stream.upload(x) for x in (heads, features)]
-    device_bank = DeviceBank(stream, bank, 1.0, novelty)
-    device_bank.enqueue(6, 5, inputs[0].address, inputs[1].address, found.address)
-    result = stream.download(found, FOUND).reshape(6, 5)
-    assert_exact(result["distance"][:4], result["row"][:4].astype(int), queries, bank, slack=1e-5)
-    assert np.isnan(result["distance"][4:]).all()
+
+def mixed_clusters(balls, rank):
+    """Ordinary balls; then, with sunken floors, a tiny steep ball, 16 axes and `rank` axes."""
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(balls + 3, rank)).astype("f4")
+    spread = rng.normal(size=(80, rank)) * np.geomspace(1, 0.01, rank)
+    axes = np.linalg.qr(rng.normal(size=(rank, rank)))[0] * rng.uniform(0.1, 0.99, (rank, 1))
+    clusters = [ball("", mean, rng.uniform(-0.2, 1), rng.uniform(0.5, 1)) for mean in means[:-3]]
+    clusters += [
+        replace(ball("", means[-3], 1e-4, 5e4), floor=-0.6),
+        replace(gaussian("", (means[-2] + spread).astype("f4")), radius=0.5, slope=9, floor=-0.6),
+        replace(ball("", means[-1], 0.5, 9), axes=axes.astype("f4"), floor=-0.7),
+    ]
+    features = []
+    for cluster in (clusters[0], clusters[balls - 1], *clusters[-3:]):
+        step = rng.normal(size=rank) + 5 * cluster.axes.sum(0)
+        step /= cluster.distances((cluster.mean + step)[None])
+        features.append(cluster.mean + step * (cluster.radius + 0.3 / cluster.slope))
+    return Novelty(tuple(clusters), 4.0), np.array(features, "f4")
+
+
+def test_novelty_coordinate(stream):
+    novelty, on_slopes = mixed_clusters(16, 37)
+    others = np.array(
+        [novelty.clusters[-3].mean, [9] * 37, [0] * 36 + [np.inf], [np.nan] * 37], "f4"
+    )
+    heights = assert_novelty(stream, novelty, np.concatenate([on_slopes, others]))
+    np.testing.assert_allclose(heights[:7], [0.3, 0.3, -0.3, -0.3, -0.4, -0.6, 4], atol=0.01)
+
+
+def test_every_shape_of_novelty(stream):
+    novelty, on_slopes = mixed_clusters(400, 150)
+    assert_novelty(stream, novelty, on_slopes)
+    assert_novelty(stream, replace(novelty, clusters=novelty.clusters[:1]), on_slopes)
+
+
+def test_every_shape_of_batch_holds_one_large_frame(stream, simulator):
+    if not simulator:
+        pytest.skip("only the simulated driver counts memory")
+    frames = [Pixels(np.full((3000, 4000, 3), level, np.uint8)) for level in (10, 200)]
+    before, out, seen = set(simulator.allocations), Buffer(3), Buffer(3 * 8)
+    resize = CudaResize(stream, 1, out)
+    for place in range(8):
+        resize.load(frames[place % 2])
+        resize.enqueue()
+        stream.copy(seen.address + 3 * place, out.address, 3)
+    assert stream.download(seen, np.uint8)[::3].tolist() == [10, 200] * 4
+    held = sum(simulator.allocations[new][0] for new in set(simulator.allocations) - before)
+    assert held < 2.01 * frames[0].array.nbytes
 
 
 def resized(stream, frame, size):
-    out, staging = Buffer(size * size * 3), Staging()
+    out = Buffer(size * size * 3)
     resize = CudaResize(stream, size, out)
-    resize.load(frame, staging)
+    resize.load(frame)
     resize.enqueue()
     return stream.download(out, np.uint8).reshape(size, size, 3)
 

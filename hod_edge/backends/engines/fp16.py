@@ -50,6 +50,8 @@ def to_half(source: bytes) -> bytes:
                 provide(name, as_half(name), TensorProto.FLOAT)
         nodes.append(node)
         present.update(node.output)
+    for name in graph.outputs:
+        provide(name, as_half(name), TensorProto.FLOAT)
     return graph.serialise(nodes, one_frame=True)
 
 

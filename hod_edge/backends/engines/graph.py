@@ -22,6 +22,7 @@ class Graph:
         values = (*inferred.input, *inferred.value_info, *inferred.output)
         self._types = {value.name: value.type.tensor_type for value in values}
         self.constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
+        self.outputs = [value.name for value in graph.output]
         self.nodes: list[NodeProto] = []
         for node in graph.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -69,8 +70,9 @@ class Graph:
     def backbone(self) -> list[NodeProto]:
         """The nodes from the first layer with weights up to the spatial pooling.
 
-        They are those that lead to a layer which still tells positions apart. Squeeze-and-excite
-        pooling feeds such a layer, so it is in; the last pooling and all after it feed none.
+        They are those that lead to a layer which still tells positions apart, and which `head`
+        depends on. Squeeze-and-excite pooling feeds such a layer, so it is in. The last pooling and
+        all after it are out, and so are the layers of another output, even if they have positions.
         """
         varying = self._downstream({value.name for value in self._model.graph.input})
         layers = [
@@ -81,16 +83,20 @@ class Graph:
         # Scaling the pixels costs little, and rounding them costs much.
         scaling = varying - self._downstream({node.output[0] for node in layers})
         spatial = {node.output[0] for node in layers if self._has_positions(node.output[0])}
+        spatial &= self._upstream({"head"})
         # A layer and its activation become one kernel only if they have one type.
         activations = (n for n in self.nodes if n.op_type in _ACTIVATIONS and n.input[0] in spatial)
-        wanted = spatial | {node.output[0] for node in activations}
-        for node in reversed(self.nodes):
-            if wanted.intersection(node.output):
-                wanted.update(filter(None, node.input))
+        wanted = self._upstream(spatial | {node.output[0] for node in activations})
         return [n for n in self.nodes if n.output[0] in wanted and n.output[0] not in scaling]
 
     def _has_positions(self, name: str) -> bool:
         return sum(length != 1 for length in self.shape(name)[1:]) > 1
+
+    def _upstream(self, names: set[str]) -> set[str]:
+        for node in reversed(self.nodes):
+            if names.intersection(node.output):
+                names.update(filter(None, node.input))
+        return names
 
     def _downstream(self, names: set[str]) -> set[str]:
         for node in self.nodes:

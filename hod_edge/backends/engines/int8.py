@@ -8,7 +8,6 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import NodeProto
 
 from hod_edge.backends.engines.graph import Graph
@@ -51,6 +50,8 @@ class Quantiser:
 
     def _measure(self, images: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The greatest magnitude and the mean of each channel of each layer's input."""
+        import onnxruntime
+
         names = sorted({node.input[0] for node in self._convolutions.values()})
         session = onnxruntime.InferenceSession(
             self._graph.serialise(also=names, one_frame=True), providers=["CPUExecutionProvider"]

@@ -1,54 +1,62 @@
 """From a model to an engine that has passed its probes, building and falling back as needed."""
 
-import warnings
-from contextlib import suppress
+from collections.abc import Sequence
+from importlib import import_module
 
+from hod_edge.backends.engines.cache import CachedEngine
 from hod_edge.backends.engines.engine import Engine
-from hod_edge.backends.engines.plans import Plan, precisions
+from hod_edge.backends.engines.precisions import needing_onnx
 from hod_edge.backends.engines.probing import check_probes
-from hod_edge.cuda.stream import Stream
-from hod_edge.errors import HodError, HodWarning
+from hod_edge.cuda.availability import UsageError, reason
+from hod_edge.cuda.stream import CudaStream
+from hod_edge.errors import HodError
 from hod_edge.model.model import Model
 
 
-def load_engine(plan: Plan, stream: Stream) -> Engine:
-    """The cached engine if it loads and passes, else a new one."""
+class NotBuiltError(UsageError):
+    """An engine would have to be built, and the caller wanted none to be."""
 
-    def checked(data: bytes) -> Engine:
-        engine = Engine(data, stream)
-        check_probes(engine.encode, plan.model, plan.precision)
+
+def best_engine(
+    model: Model, precisions: Sequence[str], stream: CudaStream, build: bool
+) -> tuple[Engine, str, dict[str, str]]:
+    """The engine of the first precision that works, that precision, and why earlier ones failed."""
+    failures: dict[str, str] = {}
+    for cached in [CachedEngine(model, precision) for precision in precisions]:
+        try:
+            with cached.file.locked():
+                return _load(cached, stream, build), cached.precision, failures
+        except NotBuiltError:
+            raise
+        except Exception as error:
+            failures[cached.precision] = reason(error)
+    raise HodError(" ".join(dict.fromkeys(failures.values())))
+
+
+def _load(cached: CachedEngine, stream: CudaStream, build: bool) -> Engine:
+    """A cached engine is tried at every start, since a fault may pass, but rebuilt only once."""
+
+    def checked(serialised: bytes) -> Engine:
+        engine = Engine(serialised, stream)
+        check_probes(engine.encode, cached.model, cached.precision)
+        cached.failure.remove()
         return engine
 
-    with plan.file.locked():
-        if cached := plan.file.read():
-            with suppress(HodError):
-                return checked(cached)
-        return checked(plan.build())
-
-
-def best_engine(model: Model, stream: Stream) -> tuple[Engine, str]:
-    """The engine of the lowest precision that works, and that precision."""
-    failures: list[tuple[Plan, str]] = []
-    for precision in precisions(model):
-        plan = Plan(model, precision)
+    failure = cached.failure.read()
+    if serialised := cached.file.read():
         try:
-            if refusal := plan.refusal.read():
-                raise HodError(refusal.decode())
-            engine = load_engine(plan, stream)
-        except HodError as error:
-            if precision == "fp32":
+            return checked(serialised)
+        except Exception:
+            if failure:
                 raise
-            failures.append((plan, str(error)))
-        else:
-            break
-    # Only now is it clear that the precision was at fault, and not the machine.
-    for plan, reason in failures:
-        if not plan.refusal.read():
-            plan.refusal.write(reason.encode())
-        warnings.warn(
-            f"Running in {precision.upper()}, not {plan.precision.upper()}. {reason} Try again, or "
-            "settle for this, with `hod-edge build-engine MODEL --precision ...`.",
-            HodWarning,
-            stacklevel=2,
-        )
-    return engine, precision
+    elif failure:
+        raise HodError(f"{failure.decode()} To build again, run `hod-edge build-engine MODEL`.")
+    if not build:
+        raise NotBuiltError(f"The {cached.precision.upper()} engine has yet to be built.")
+    with needing_onnx():
+        import_module("onnx")  # its absence is not remembered, since installing it is the cure
+    try:
+        return checked(cached.build())
+    except Exception as error:
+        cached.failure.write(reason(error).encode(errors="replace"))
+        raise

@@ -1,14 +1,16 @@
-"""Finding TensorRT or TensorRT-RTX, and building a plan, which is an engine as bytes."""
+"""Finding TensorRT or TensorRT-RTX, and building a serialised engine."""
 
+import logging
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from hod_edge.cuda.availability import gpu_present
 from hod_edge.cuda.cache import CacheEntry
 from hod_edge.errors import HodError
 
-RTX = "tensorrt_rtx"  # builds without a GPU, for every RTX card at once
+RTX = "tensorrt_rtx"  # can build without a GPU
 _OLDEST = (10, 3)
 _INSTALL = (
     "On a Jetson it comes with JetPack, to a virtual environment made with "
@@ -32,21 +34,32 @@ def library() -> Any:
 
 @cache
 def logger() -> Any:
-    """TensorRT wants one logger, which outlives all else. It prints errors to stderr."""
-    return library().Logger(library().Logger.ERROR)
+    """TensorRT wants one, which outlives all else. Its own would print warnings among results."""
+    base, seen = library().ILogger, set()
+
+    def log(_: object, severity: Any, message: str) -> None:
+        # One warning names an engine from another GPU, and others come once for every layer.
+        if int(severity) <= int(base.WARNING) and message not in seen:
+            seen.add(message)
+            logging.getLogger("hod_edge").warning("TensorRT: %s", message)
+
+    return type("Logger", (base,), {"log": log})()
 
 
 def target() -> str:
-    """What a plan built here will run on, and nothing else will."""
+    """What an engine built here will run on, and nothing else will."""
     trt = library()
-    if trt.__name__ == RTX:
-        return f"TensorRT-RTX {trt.__version__}"
+    release = f"{'TensorRT-RTX' if trt.__name__ == RTX else 'TensorRT'} {trt.__version__}"
+    if trt.__name__ == RTX and not gpu_present():
+        return release
     from hod_edge.cuda.driver import gpu
 
-    return f"TensorRT {trt.__version__} on {gpu().name} ({gpu().architecture})"
+    # Every Orin has the same name and architecture.
+    details = f"{gpu().architecture}, {gpu().multiprocessors} multiprocessors"
+    return f"{release} on {gpu().name} ({details})"
 
 
-def build_plan(graph: bytes) -> bytes:
+def build_engine(graph: bytes) -> bytes:
     """For a graph of fixed shapes, in exactly the types that it states."""
     trt = library()
     try:
@@ -61,14 +74,19 @@ def build_plan(graph: bytes) -> bytes:
 
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # or the head would have float16's ten bits
+    if trt.__name__ == RTX:
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it cannot be captured
+        if gpu_present():  # the default targets leave some GPUs out, such as RTX 20
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     # TensorRT times its kernels on the GPU, and what it learns shortens later builds.
     timed, timings = trt.__name__ != RTX, CacheEntry(".timings", target())
     if timed:
         timing_cache = config.create_timing_cache(timings.read() or b"")
         config.set_timing_cache(timing_cache, False)
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
         raise HodError(f"{target()} failed to build the engine. Its reason is printed above.")
     if timed:
         timings.write(bytes(timing_cache.serialize()))
-    return bytes(plan)
+    return bytes(engine)

@@ -29,16 +29,24 @@ struct Tile {
   Quad<unsigned> rows[kWarp];
 };
 
+// Its axes are the columns from `first_axis` up to `end_axis`.
+struct Cluster {
+  float radius, slope, floor;
+  int first_axis, end_axis;
+};
+
+// Floors and the cap count from the `lowest` floor, since bits order only floats from 0 up.
 struct Search {
   const Tile* bank;
   const float* heads;     // (queries, DIM), or (queries, DIM - 1) if there are clusters
   const float* features;  // (queries, rank)
-  const float* clusters;  // (cluster_count, rank + 2): a mean, a centre and a spread
-  const float* shapes;    // (cluster_count - first_shaped, rank, rank)
-  Neighbour* found;       // (queries, k), with NaN distances for a query that is out of range
+  const Cluster* clusters;
+  const float* means;  // (cluster_count, rank)
+  const float* axes;   // (rank, axis_count)
+  Neighbour* found;    // (queries, k), with NaN distances for a query that is out of range
   double sqrt_curvature, max_norm;
-  int quads, queries, k, rank, cluster_count, first_shaped;
-  float growth, weight, onset, cap, depth;
+  int quads, queries, k, rank, cluster_count, axis_count;
+  float growth, cap, lowest;
 };
 
 struct Block {
@@ -54,37 +62,35 @@ HOD_SHARED long long query_at(const Search& search, int q) {
   return min(int(blockIdx.x) * QUERIES + q, search.queries - 1);
 }
 
+// |d|^2 - |axes d|^2, where d = features - mean. Subtracting first keeps tiny clusters exact.
 // One warp's work, and every lane gets the answer.
-HOD_SHARED float squared_distance(const Search& search, const float* features, int cluster) {
-  const int rank = search.rank;
-  const float* mean = search.clusters + cluster * (rank + 2);
+HOD_SHARED float squared_distance(const Search& search, const float* features, int place) {
+  const int rank = search.rank, lane = threadIdx.x % kWarp;
+  const Cluster& cluster = search.clusters[place];
+  const float* mean = search.means + 1LL * place * rank;
   float sum = 0;
-  for (int column = threadIdx.x % kWarp; column < rank; column += kWarp) {
-    float gap = features[column] - mean[column];
-    if (cluster >= search.first_shaped) {
-      const float* shape = search.shapes + 1LL * (cluster - search.first_shaped) * rank * rank;
-      gap = 0;
+  for (int d = lane; d < rank; d += kWarp) sum = add_squared_gap(sum, mean[d], features[d]);
+  for (int axis = cluster.first_axis + lane; axis < cluster.end_axis; axis += kWarp) {
+    float along = 0;
 #pragma unroll 8
-      for (int d = 0; d < rank; ++d) gap += (features[d] - mean[d]) * shape[d * rank + column];
-    }
-    sum += gap * gap;
+    for (int d = 0; d < rank; ++d)
+      along += (features[d] - mean[d]) * search.axes[1LL * d * search.axis_count + axis];
+    sum -= along * along;
   }
   for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) sum += __shfl_xor_sync(~0u, sum, lanes);
   return sum;
 }
 
-// The formula of model/novelty.py. Clipping keeps order, so it may come before the minimum.
+// The formula of scoring/novelty.py.
 HOD_SHARED void measure_novelty(const Search& search, Block& block) {
   for (int i = threadIdx.x / kWarp; i < QUERIES * search.cluster_count; i += THREADS / kWarp) {
-    const int q = i / search.cluster_count, cluster = i % search.cluster_count;
+    const int q = i / search.cluster_count, place = i % search.cluster_count;
+    const Cluster& cluster = search.clusters[place];
     const float* features = search.features + query_at(search, q) * search.rank;
-    const float* scale = search.clusters + cluster * (search.rank + 2) + search.rank;
-    const float distance = sqrtf(squared_distance(search, features, cluster));
-    const float novelty = search.weight * ((distance - scale[0]) / scale[1] - search.onset);
-    // Bits order only floats that are not negative, so every height is kept `depth` too high.
-    const float lift = cluster < search.first_shaped ? search.depth : 0.f;
+    const float square = squared_distance(search, features, place);
+    const float rise = cluster.slope * (sqrtf(fmaxf(square, 0.f)) - cluster.radius);
     // The bits of -1 are a NaN, and win every minimum.
-    const int bits = isfinite(distance) ? __float_as_int((novelty > 0 ? novelty : 0.f) + lift) : -1;
+    const int bits = isfinite(square) ? __float_as_int(cluster.floor + fmaxf(rise, 0.f)) : -1;
     if (threadIdx.x % kWarp == 0) atomicMin(&block.novelties[q], bits);
   }
 }
@@ -96,7 +102,7 @@ HOD_SHARED void load_queries(const Search& search, Block& block) {
     const int d = i % kWidth;
     points[i] = d < head ? search.heads[query_at(search, i / kWidth) * head + d] : 0;
   }
-  if (thread < QUERIES) block.novelties[thread] = __float_as_int(search.cap + search.depth);
+  if (thread < QUERIES) block.novelties[thread] = __float_as_int(search.cap);
   __syncthreads();
   if (head < DIM) {
     measure_novelty(search, block);
@@ -104,7 +110,7 @@ HOD_SHARED void load_queries(const Search& search, Block& block) {
   }
   if (thread < QUERIES) {
     float* point = points + thread * kWidth;
-    if (head < DIM) point[DIM - 1] = __int_as_float(block.novelties[thread]) - search.depth;
+    if (head < DIM) point[DIM - 1] = __int_as_float(block.novelties[thread]) + search.lowest;
     const bool sound = squared_norm(point, DIM) <= search.max_norm * search.max_norm;
     if (!sound)
       for (int d = 0; d < DIM; ++d) point[d] = 0;

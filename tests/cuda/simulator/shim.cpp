@@ -2,27 +2,25 @@
 // Compiled for one SOURCE and its KERNEL. Atomics are relaxed, as CUDA's are, so that
 // ThreadSanitizer sees no order but that of the barriers.
 #include <math.h>
-#include <pthread.h>
+
+#include "threads.h"
 
 #define __global__
 #define __shared__ static
 #define __launch_bounds__(...)
 
-struct Index {
-  unsigned x;
-};
-static thread_local Index threadIdx, blockIdx;
 static Index blockDim, gridDim;
-
-static pthread_barrier_t block_barrier, warp_barriers[32];
-static thread_local bool shares_memory;
+static Barrier block_barrier, warp_barriers[32];
 
 static void __syncthreads() {
-  shares_memory = true;
-  pthread_barrier_wait(&block_barrier);
+  self().shares_memory = true;
+  block_barrier.wait();
 }
 
-static void __syncwarp() { pthread_barrier_wait(&warp_barriers[threadIdx.x / 32]); }
+#define threadIdx (self().thread)
+#define blockIdx (self().block)
+
+static void __syncwarp() { warp_barriers[threadIdx.x / 32].wait(); }
 
 static float __shfl_xor_sync(unsigned, float value, int lanes) {
   static float values[1024];
@@ -52,13 +50,11 @@ template <class Argument>
 Argument argument_of(void (*)(Argument));
 static decltype(argument_of(KERNEL)) argument;
 
-static void* run_thread(void* thread) {
-  threadIdx.x = unsigned(reinterpret_cast<unsigned long>(thread));
+static void run_blocks() {
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
     KERNEL(argument);
-    if (shares_memory) __syncthreads();
+    if (self().shares_memory) __syncthreads();
   }
-  return nullptr;
 }
 
 extern "C" int argument_bytes() { return sizeof argument; }
@@ -66,14 +62,7 @@ extern "C" int argument_bytes() { return sizeof argument; }
 extern "C" void launch(unsigned blocks, unsigned threads, const void* bytes) {
   __builtin_memcpy(&argument, bytes, sizeof argument);
   gridDim.x = blocks, blockDim.x = threads;
-  pthread_barrier_init(&block_barrier, nullptr, threads);
-  for (auto& barrier : warp_barriers) pthread_barrier_init(&barrier, nullptr, 32);
-  pthread_attr_t small_stack;
-  pthread_attr_init(&small_stack);
-  pthread_attr_setstacksize(&small_stack, 1 << 18);
-  pthread_t running[1024];
-  for (unsigned long thread = 0; thread < threads; ++thread)
-    if (pthread_create(&running[thread], &small_stack, run_thread, reinterpret_cast<void*>(thread)))
-      __builtin_trap();
-  for (unsigned thread = 0; thread < threads; ++thread) pthread_join(running[thread], nullptr);
+  block_barrier.reset(threads);
+  for (auto& barrier : warp_barriers) barrier.reset(32);
+  run_threads(threads, run_blocks);
 }

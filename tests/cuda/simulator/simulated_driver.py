@@ -2,7 +2,7 @@
 
 It is stricter than a real one. Nothing that is queued runs until something waits for it, new and
 freed memory hold rubbish, and a call without a context or outside an allocation fails. Kernels go
-through shim.cpp, and onnxruntime stands in for TensorRT.
+through shim.cpp, and onnxruntime stands in for TensorRT. Tests put faults in with `Driver.faults`.
 """
 
 import ctypes
@@ -21,10 +21,12 @@ import onnxruntime
 import stand_in
 
 from hod_edge.cuda import kernel
+from hod_edge.frames.resize_cuda import _Resize
+from hod_edge.search.index_cuda import _Search
 
 HERE = Path(__file__).parent
 PRIMARY, DEFAULT_STREAM = 1000, 1
-INVALID_VALUE, INVALID_CONTEXT, CAPTURE_UNSUPPORTED, UNKNOWN = 1, 201, 900, 999
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, CAPTURE_UNSUPPORTED, UNKNOWN = 1, 2, 201, 900, 999
 WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtx")
 ATTRIBUTES = {13: 10**6, 16: 2, 75: 8, 76: 7}  # 1 GHz, two multiprocessors, compute capability 8.7
 
@@ -59,10 +61,15 @@ class Queue:
 
 
 class Driver:
-    """Methods named cu* are the driver's. Their arguments are 64-bit words unless marked Int."""
+    """Methods named cu* are the driver's. Their arguments are 64-bit words unless marked Int.
+
+    `faults` has an iterator for each call or stage ("resize", "engine", "nearest") that is to go
+    wrong, with an item for each use: None, an error's status, an exception for the engine to raise,
+    "nothing" to succeed without doing the work, or "zeros" or "nan" to write those.
+    """
 
     def __init__(self):
-        self.calls = Counter()
+        self.calls, self.faults, self.struck = Counter(), {}, 0
         self.allocations = {}  # by address: bytes and context
         self.objects = {DEFAULT_STREAM: Queue()}
         self._handles = itertools.count(PRIMARY + 1)
@@ -80,7 +87,9 @@ class Driver:
                 with self._lock:
                     self.calls[name] += 1
                     require(self._stack() or name.startswith(WITHOUT_CONTEXT), INVALID_CONTEXT)
-                    method(*arguments)
+                    if (fault := self.fault(name)) != "nothing":
+                        require(not fault, fault)
+                        method(*arguments)
             except Refusal as refusal:
                 return refusal.args[0]
             except Exception:
@@ -92,6 +101,19 @@ class Driver:
         kinds = [Int if parameter.annotation is Int else Word for parameter in parameters]
         self._callbacks.append(ctypes.CFUNCTYPE(Int, *kinds)(guarded))
         return ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value
+
+    def fault(self, name):
+        fault = next(self.faults[name], None) if name in self.faults else None
+        self.struck += fault is not None
+        return fault
+
+    def run_stage(self, name, work, written):
+        """`written` lists the address and length of all that `work` writes."""
+        if (fault := self.fault(name)) is None:
+            work()
+        elif fault != "nothing":
+            for address, nbytes in written:
+                ctypes.memset(address, {"zeros": 0, "nan": 0xFF}[fault], nbytes)
 
     def _stack(self):
         return self._contexts.setdefault(threading.get_ident(), [])
@@ -180,6 +202,13 @@ class Driver:
     def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
         self._copy(target, source, nbytes, stream, source)
 
+    def cuMemsetD8Async(self, address, value: Int, nbytes, stream):
+        def fill():
+            require(self._owner(address, nbytes))
+            ctypes.memset(address, value & 0xFF, nbytes)
+
+        self.objects[stream].add(fill)
+
     def cuStreamCreate(self, out, flags: Int):
         self._make(out, Queue())
 
@@ -227,7 +256,15 @@ class Driver:
         require(blocks > 0 and 0 < threads <= 1024 and (y, z, ty, tz, shared) == (1, 1, 1, 1, 0))
         module = self.objects[function]
         argument = ctypes.string_at(Word.from_address(arguments).value, module.argument_bytes())
-        self.objects[stream].add(partial(module.launch, blocks, threads, argument))
+        if hasattr(module, "resize"):
+            job = _Resize.from_buffer_copy(argument)
+            name, written = "resize", (job.out, 3 * job.size**2)
+        else:
+            job = _Search.from_buffer_copy(argument)
+            name, written = "nearest", (job.found, 8 * job.queries * job.k)
+        require(ctypes.sizeof(job) == len(argument))
+        launch = partial(module.launch, blocks, threads, argument)
+        self.objects[stream].add(partial(self.run_stage, name, launch, [written]))
 
 
 def install(folder, sanitizers=None):
@@ -261,7 +298,15 @@ def install(folder, sanitizers=None):
                 require(driver._owner(addresses[output.name], values.nbytes))
                 ctypes.memmove(addresses[output.name], values.ctypes.data, values.nbytes)
 
-        return lambda stream, addresses: driver.objects[stream].add(partial(run, addresses))
+        def enqueue(stream, addresses):
+            if error := driver.fault("execute_async_v3"):
+                raise error
+            starts = [address for name, address in addresses.items() if name != "images"]
+            written = [(address, driver.allocations[address][0]) for address in starts]
+            work = partial(driver.run_stage, "engine", partial(run, addresses), written)
+            driver.objects[stream].add(work)
+
+        return enqueue
 
     library = ctypes.CDLL(str(compile_library("libcuda.cpp", "-Wl,-soname,libcuda.so.1")))
     driver.callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(driver.look_up)

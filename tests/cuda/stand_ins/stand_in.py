@@ -1,7 +1,7 @@
 """Something else in TensorRT's place, so that all around it can be run where TensorRT cannot.
 
-For benchmarks and tests only. A "plan" is the very ONNX graph that TensorRT would have been given,
-and these classes offer the few calls that hod_edge.backends.engines.engine makes.
+For benchmarks and tests only. A serialised engine is here the ONNX graph that TensorRT would
+have been given, and these classes offer the few calls that engines/engine.py makes.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import onnx
 
 from hod_edge.backends.engines import tensorrt
+from hod_edge.errors import HodError
 
 # Given a graph, makes what queues it on a stream, between tensors at these addresses.
 Runner = Callable[[bytes], Callable[[int, dict[str, int]], None]]
@@ -30,12 +31,12 @@ class IExecutionContext:
 
 
 class ICudaEngine:
-    def __init__(self, plan: bytes, runner: Runner) -> None:
-        self._plan, self._runner = plan, runner
-        graph = onnx.shape_inference.infer_shapes(plan, data_prop=True).graph
+    def __init__(self, graph: bytes, runner: Runner) -> None:
+        self._graph, self._runner = graph, runner
+        inferred = onnx.shape_inference.infer_shapes(graph, data_prop=True).graph
         self._shapes = {
             value.name: [length.dim_value for length in value.type.tensor_type.shape.dim]
-            for value in (*graph.input, *graph.output)
+            for value in (*inferred.input, *inferred.output)
         }
 
     @property
@@ -49,7 +50,7 @@ class ICudaEngine:
         return self._shapes[name]
 
     def create_execution_context(self) -> IExecutionContext:
-        return IExecutionContext(self._runner(self._plan))
+        return IExecutionContext(self._runner(self._graph))
 
 
 class Runtime:
@@ -61,8 +62,20 @@ class Runtime:
         return ICudaEngine(serialized_engine, self._runner) if is_onnx else None
 
 
+def needed() -> bool:
+    """Whether there is no TensorRT, or only a TensorRT-RTX that does not list this GPU."""
+    from hod_edge.cuda.driver import gpu
+
+    try:
+        library = tensorrt.library()
+    except HodError:
+        return True
+    ours = gpu().architecture.replace("sm_", "SM")
+    return library.__name__ == tensorrt.RTX and ours not in library.ComputeCapability.__members__
+
+
 def install(runner: Runner) -> None:
     library = SimpleNamespace(
         __name__="tensorrt", __version__="stand-in", Runtime=lambda _: Runtime(runner)
     )
-    vars(tensorrt).update(library=lambda: library, logger=lambda: None, build_plan=lambda g: g)
+    vars(tensorrt).update(library=lambda: library, logger=lambda: None, build_engine=lambda g: g)

@@ -78,7 +78,7 @@ class OnnxModule(nn.Module):
         super().__init__()
         graph = Graph.parse(source)
         self._values: dict[str, Any] = {"": None}
-        self._steps = []
+        self._steps, self._outputs = [], graph.outputs
         for node in graph.nodes:
             settings_from = _SETTINGS_FROM.get(node.op_type, len(node.input))
             inputs = list(node.input)
@@ -97,7 +97,7 @@ class OnnxModule(nn.Module):
         values = {**self._values, "images": images}
         for operator, inputs, attributes, output in self._steps:
             values[output] = operator(*(values[name] for name in inputs), **attributes)
-        return {name: values[name] for name in ("head", "features") if name in values}
+        return {name: values[name] for name in self._outputs}
 
 
 class TorchRunner:

@@ -1,0 +1,74 @@
+"""Comparing the whole path that frames take on a GPU with the CPU's. It needs no onnxruntime."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hod_edge.backends.cuda_pipeline import Pipeline
+from hod_edge.backends.engines.precisions import variant_of
+from hod_edge.backends.engines.probing import check_probes
+from hod_edge.errors import HodError
+from hod_edge.frames.pixels import Pixels
+from hod_edge.model.model import Model, Variant
+from hod_edge.model.probes import probe_images
+from hod_edge.scoring.outputs import Outputs
+from hod_edge.search.index_cuda import check_neighbours
+
+_NOVELTY_ROUNDING = 0.005  # of the threshold: the kernel's float32 against the scorer's float64
+
+
+def check_pipeline(pipeline: Pipeline, model: Model, precision: str) -> float:
+    """Raise at the first stage that differs. Returns the share of its tolerance the engine used."""
+    variant, size = model.variants[variant_of(precision)], model.preprocessing.size
+    scorer, frames = variant.scorer, _frames(probe_images(size))
+    results = pipeline.run(frames, *pipeline.engine.tensors)
+    if not np.array_equal(results["images"], [frame.resized(size) for frame in frames]):
+        raise HodError("The GPU's resize differs from the CPU's.")
+    outputs = pipeline.outputs(results)
+    used = check_probes(lambda images: outputs[: len(images)], model, precision)
+    near = _near_clusters(variant)
+    queries = scorer.embed(outputs + near)
+    check_neighbours(
+        np.concatenate([results["found"], pipeline.search(near)]),
+        scorer.search(outputs + near),
+        queries,
+        scorer.bank.tangents,
+        scorer.curvature,
+        _NOVELTY_ROUNDING * variant.threshold,
+    )
+    return used
+
+
+def _frames(probes: np.ndarray) -> list[Pixels]:
+    """Frames that resize to exactly the probes, and then two that need fractional weights."""
+    frames = list(map(Pixels, probes))
+    frames[1] = Pixels(probes[1].repeat(2, 0).repeat(3, 1))
+    frames[2] = Pixels(probes[2][..., ::-1].copy(), bgr=True)
+    frames[3] = Pixels(probes[3].astype(np.uint16) * 257)
+    noise = np.random.default_rng(0).integers(
+        4096, size=(45, 3 * len(probes[0]) + 1, 4), dtype="u2"
+    )
+    return [*frames, Pixels(noise, True, (200, 3900)), Pixels(probes[-1][3:, 1:, :1])]
+
+
+def _near_clusters(variant: Variant) -> Outputs:
+    """Bank rows' heads, with features halfway up their clusters' slopes.
+
+    The probes lie far from every cluster, where the novelty coordinate is only its cap.
+    """
+    probes, bank, novelty = variant.probes, variant.scorer.bank, variant.scorer.novelty
+    heads, rng = bank.tangents[:, : probes.head.shape[1]], np.random.default_rng(0)
+    if novelty is None:
+        return replace(probes, head=heads[rng.integers(len(bank), size=len(probes))])
+    places = np.linspace(0, len(novelty.clusters) - 1, len(probes) - 1).astype(int)
+    rows, features = [], []
+    for place in (*places, np.diff(novelty.packed.starts).argmax()):
+        cluster = novelty.clusters[place]
+        step = rng.normal(size=len(cluster.mean)) + 3 * cluster.axes.sum(0)
+        distance = cluster.radius + variant.threshold / 2 / cluster.slope
+        unit = cluster.distances((cluster.mean + step)[None])[0]
+        features.append(cluster.mean + step * max(distance, 0) / unit)
+        rows.append(
+            ((bank.labels == cluster.label) & (bank.additions == cluster.addition)).argmax()
+        )
+    return replace(probes, head=heads[rows], features=np.array(features, np.float32))
