@@ -16,14 +16,15 @@ from hod_edge.scoring.scorer import Scorer
 from hod_edge.search.index_cuda import FOUND, Clusters, DeviceBank
 
 BATCH = 8  # frames in flight: the CPU stages the next ones while the GPU works
-_BLACK, _COLOURED = Pixels(np.zeros((1, 1, 1), np.uint8)), Pixels(probe_images(8)[3])
+_BLANKS = [Pixels(np.full((1, 1, 1), level, np.uint8)) for level in (0, 255)]
+_COLOURED = Pixels(probe_images(8)[3])
 
 
 class Pipeline:
     """A scorer behind an engine and a resize, which other pipelines may share by taking turns.
 
     Every tensor is zeroed before each frame. A stage that does nothing therefore gives the same
-    result as one that writes zeros, and each stage's is known: those are the `_suspects`.
+    result as one that writes zeros. Those results, and a white frame's, are the `_suspects`.
     """
 
     def __init__(self, engine: Engine, resize: CudaResize, scorer: Scorer) -> None:
@@ -46,13 +47,13 @@ class Pipeline:
             engine.enqueue()
             search()
 
-        resize.load(_BLACK)  # the last frame's memory may be gone
+        resize.load(_COLOURED)  # the last frame's memory may be gone
         self._search, self.graph = search, CudaGraph(stream, frame)
-        black = self.run([_BLACK])["found"]
         stream.zero(*engine.tensors.values())
         search()
         no_outputs = stream.download(found, FOUND)
-        self._suspects = {black.tobytes(), no_outputs.tobytes(), bytes(found.nbytes)}
+        results = (*self.run(_BLANKS)["found"], no_outputs)
+        self._suspects = {bytes(found.nbytes), *(result.tobytes() for result in results)}
 
     def results(self, frames: Sequence[Pixels], *names: str) -> np.ndarray:
         """As `run`, but raises rather than return what only a fault can have given."""
@@ -60,7 +61,7 @@ class Pipeline:
         if not np.isfinite(results["found"]["distance"]).all():
             raise HodError("The GPU gave a non-finite value, so there is no verdict.")
         for frame, found in zip(frames, results["found"], strict=True):
-            if found.tobytes() in self._suspects:  # which a black frame's rightly is
+            if found.tobytes() in self._suspects:  # which a blank frame's rightly is
                 coloured, again = map(np.ndarray.tobytes, self.run([_COLOURED, frame])["found"])
                 if coloured in self._suspects or again != found.tobytes():
                     raise HodError("The GPU's result does not depend on the frame.")

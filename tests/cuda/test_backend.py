@@ -27,7 +27,10 @@ from hod_edge.backends.engines.engine import Engine  # noqa: E402
 from hod_edge.cuda.driver import call, gpu  # noqa: E402
 from hod_edge.cuda.memory import Buffer  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::hod_edge.HodWarning")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("error:(?!.*aspect ratio):hod_edge.HodWarning"),
+]
 
 
 @pytest.fixture(scope="module")

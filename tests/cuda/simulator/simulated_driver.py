@@ -21,12 +21,18 @@ import onnxruntime
 import stand_in
 
 from hod_edge.cuda import kernel
-from hod_edge.frames.resize_cuda import _Resize
+from hod_edge.frames.resize_cuda import _Picture, _Resize
 from hod_edge.search.index_cuda import _Search
 
 HERE = Path(__file__).parent
 PRIMARY, DEFAULT_STREAM = 1000, 1
-INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, CAPTURE_UNSUPPORTED, UNKNOWN = 1, 2, 201, 900, 999
+INVALID_VALUE, INVALID_CONTEXT, ILLEGAL_ADDRESS, CAPTURE_UNSUPPORTED, UNKNOWN = (
+    1,
+    201,
+    700,
+    900,
+    999,
+)
 WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtx")
 ATTRIBUTES = {13: 10**6, 16: 2, 75: 8, 76: 7}  # 1 GHz, two multiprocessors, compute capability 8.7
 
@@ -263,7 +269,12 @@ class Driver:
             job = _Search.from_buffer_copy(argument)
             name, written = "nearest", (job.found, 8 * job.queries * job.k)
         require(ctypes.sizeof(job) == len(argument))
-        launch = partial(module.launch, blocks, threads, argument)
+
+        def launch():
+            if name == "resize":  # a wild read here would end the process
+                require(self._owner(_Picture.from_address(job.picture).red or 0), ILLEGAL_ADDRESS)
+            module.launch(blocks, threads, argument)
+
         self.objects[stream].add(partial(self.run_stage, name, launch, [written]))
 
 
