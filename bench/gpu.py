@@ -5,8 +5,10 @@ TensorRT, torch runs the encoder inside the same CUDA graph, and the table says 
 """
 
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,8 +41,13 @@ SEARCHES = [
     *(Case(50_000, dim, 50, 10_000) for dim in (2, 16, 128)),
     *(Case(50_000, 16, k, 10_000) for k in (200, 1000)),
 ]
+SMOKE = [Case(300, 16, 5, 1), Case(300, 16, 50, 40)]
 SECONDS = 0.3  # for each timing
 PER_GRAPH = 20  # single queries queued at a time, or the wait for them is what gets timed
+
+
+def has_peers() -> bool:
+    return bool(find_spec("torch")) and import_module("torch").cuda.is_available()
 
 
 def microseconds(work: Callable[[], object]) -> float:
@@ -96,7 +103,7 @@ def time_search(case: Case, stream: CudaStream, bandwidth: float) -> dict[str, o
     np.testing.assert_allclose(distances[:200], expected, atol=1e-4)
 
     peers: dict[str, float] = {}
-    if find_spec("torch"):
+    if has_peers():
         import gpu_peers
 
         for name, work in gpu_peers.searches(bank, queries, case.k, count):
@@ -116,6 +123,7 @@ def time_search(case: Case, stream: CudaStream, bandwidth: float) -> dict[str, o
 
 
 def time_frames(detector: Detector, stream: CudaStream) -> list[dict[str, object]]:
+    warnings.filterwarnings("ignore", ".*aspect ratio")
     frame = np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8)
     uploaded = stream.upload(frame)
     interface = {**frame.__array_interface__, "data": (uploaded.address, False)}
@@ -124,7 +132,7 @@ def time_frames(detector: Detector, stream: CudaStream) -> list[dict[str, object
     rows = []
     for place, given in frames.items():
         ours, eager = microseconds(partial(detector.is_ood, given)), np.nan
-        if find_spec("torch") and find_spec("timm"):
+        if has_peers() and find_spec("timm"):
             import gpu_peers
 
             eager = min(map(microseconds, gpu_peers.pipelines(detector.model, frame, place)))
@@ -147,7 +155,8 @@ def choose_encoder(use_torch: bool) -> None:
 @click.command(help=__doc__)
 @click.option("--model", type=Path, help="[default: Detector()'s]")
 @click.option("--stand-in", "use_torch", is_flag=True, help="Use torch even if TensorRT is there.")
-def main(model: Path | None, use_torch: bool) -> None:
+@click.option("--smoke", is_flag=True, help="Only two small searches, to see that it runs.")
+def main(model: Path | None, use_torch: bool, smoke: bool) -> None:
     with plain_messages():
         require_gpu()
         with gpu():
@@ -158,7 +167,7 @@ def main(model: Path | None, use_torch: bool) -> None:
             )
             click.echo(f"\nSearch, in microseconds. A copy moves {bandwidth / 1e3:,.0f} GB/s.")
             rows = []
-            for case in SEARCHES:
+            for case in SMOKE if smoke else SEARCHES:
                 rows.append(time_search(case, stream, bandwidth))
                 click.echo(rows[-1], err=True)  # in case the run is cut short
             print_table(rows)

@@ -62,11 +62,9 @@ def diagnose(model: Model | None) -> Diagnosis:
 
 def _onnxruntime() -> str:
     """In a process of its own, since on some boards importing it aborts."""
-    command = [sys.executable, "-c", "import onnxruntime; print(onnxruntime.__version__)"]
-    # Run from here, so that no module in the working folder is imported in its place.
-    result = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", cwd=Path(__file__).parent
-    )
+    code = "import sys; sys.path = sys.argv[1:]; import onnxruntime as o; print(o.__version__)"
+    command = [sys.executable, "-c", code, *sys.path]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode:
         last = "".join(result.stderr.strip().splitlines()[-1:])
         raise HodError(f"Importing onnxruntime ends with status {result.returncode}. {last}")

@@ -8,14 +8,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from hod_edge.atomic import remove_drafts, replacing
 from hod_edge.errors import HodError, HodWarning
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("HOD_EDGE_CACHE") or user_cache_path("hod-edge"))
+    if named := os.environ.get("HOD_EDGE_CACHE"):
+        return Path(named)
+    from platformdirs import user_cache_path  # which a bare test machine can then do without
+
+    return user_cache_path("hod-edge")
 
 
 def _digest(data: bytes) -> str:

@@ -174,6 +174,13 @@ def test_without_tensorrt(no_tensorrt, model_copy, known, write_folder, tmp_path
     assert "--system-site-packages" in report["TensorRT"]
 
 
+def test_the_service_can_reach_a_jetsons_camera_and_gpu():
+    lines = (EXPORT.parents[1] / "examples/hod-edge-watch.service").read_text().splitlines()
+    unit = dict(line.split("=", 1) for line in lines if "=" in line and line[0] != "#")
+    assert {"video", "render"} <= set(unit["SupplementaryGroups"].split())
+    assert (unit.get("PrivateTmp", "no"), unit["ProtectHome"]) == ("no", "read-only")
+
+
 def test_the_cpu_refuses_cuda_and_device_frames(fitted_path, detector):
     def on_gpu(**changes):
         interface = {"data": (1 << 40, False), "shape": (4, 4, 3), "typestr": "|u1", **changes}

@@ -37,8 +37,9 @@ pytestmark = [
 def cuda(simulator, fitted_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error", HodWarning)  # a fallback here would hide what is tested
-        with Detector(fitted_path) as detector:
-            yield detector
+        detector = Detector(fitted_path)
+    with detector:
+        yield detector
 
 
 def assert_close(scores, expected, detector):
@@ -265,16 +266,10 @@ def test_int8_on_a_real_gpu(real_gpu, builds, model_copy, training_folder, detec
     assert int8.precision == "int8" and (verdicts != exact).mean() <= 0.02
 
 
-def test_the_benchmark_runs(cuda, simulator, fitted_path, monkeypatch):
+def test_the_benchmark_runs(cuda, fitted_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    bench = import_module("gpu")
-
-    monkeypatch.setattr(bench, "SEARCHES", [bench.Case(300, 16, 5, 1)])
-    monkeypatch.setattr(bench, "SECONDS", 0)
-    monkeypatch.setattr(bench, "PER_GRAPH", 1)
-    if simulator:
-        monkeypatch.setattr(bench, "find_spec", lambda _: None)
-    result = CliRunner().invoke(bench.main, ["--model", str(fitted_path)], catch_exceptions=False)
+    arguments = ["--model", str(fitted_path), "--smoke"]
+    result = CliRunner().invoke(import_module("gpu").main, arguments, catch_exceptions=False)
     assert "300 x 16" in result.output and "1080p frame on the GPU" in result.output
 
 

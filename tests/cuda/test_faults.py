@@ -31,9 +31,7 @@ pytestmark = pytest.mark.gpu
 MODEL = Path(__file__).parents[1] / "released" / "format1-int8.hod"  # small, with two variants
 OUT_OF_MEMORY, LAUNCH_FAILED = 2, 719
 STAGES = list(product(("resize", "engine", "nearest"), ("zeros", "nan", "nothing")))
-EXCEPTIONS = [
-    ("execute_async_v3", kind("broken")) for kind in (RuntimeError, MemoryError, KeyError)
-]
+EXCEPTIONS = [("execute_async_v3", kind) for kind in (RuntimeError, MemoryError, KeyError)]
 DEVICES = ("auto", "cuda")
 
 
@@ -51,6 +49,7 @@ OF_A_FRAME = [
     ("cuGraphLaunch", "nothing"),
     *STAGES,
 ]
+OF_A_DEVICE_FRAME = failing("cuPointerGetAttributes", "cuEventRecord", "cuStreamWaitEvent")
 OF_A_BANK = [
     *failing("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuLaunchKernel", "cuMemFree"),
     *failing("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiateWithFlags"),
@@ -114,6 +113,12 @@ def assert_right(detector, frames, caught, given=None):
     assert (detector.device == "cpu") == any("runs on the CPU" in str(w.message) for w in caught)
 
 
+def test_every_call_is_made_to_fail(faults, simulator):
+    untried = {name for name in dir(simulator) if name.startswith("cu")}
+    untried -= dict(OF_A_START + OF_A_DEVICE_FRAME).keys()
+    assert untried == {"cuCtxCreate", "cuCtxDestroy", "cuCtxGetCurrent"}, "which only tests call"
+
+
 @cases(OF_A_START)
 def test_at_start_up(strike, faults, frames, name, fault):
     for device, once in (("auto", True), ("auto", False), ("cuda", False)):
@@ -141,7 +146,7 @@ def test_on_a_later_frame(strike, faults, frames, name, fault):
             assert detector.device == "cpu"
 
 
-@cases([*failing("cuPointerGetAttributes", "cuEventRecord", "cuStreamWaitEvent"), *STAGES[:1]])
+@cases([*OF_A_DEVICE_FRAME, *STAGES[:1]])
 def test_on_a_frame_in_gpu_memory(strike, stream, on_device, frames, name, fault):
     detector, flipped = Detector(MODEL), [frame[::-1].copy() for frame in frames]
     given = [on_device(stream, base, base[::-1]) for base in flipped]

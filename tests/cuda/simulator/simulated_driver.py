@@ -70,7 +70,7 @@ class Driver:
     """Methods named cu* are the driver's. Their arguments are 64-bit words unless marked Int.
 
     `faults` has an iterator for each call or stage ("resize", "engine", "nearest") that is to go
-    wrong, with an item for each use: None, an error's status, an exception for the engine to raise,
+    wrong, with an item for each use: None, an error's status, an exception type for the engine,
     "nothing" to succeed without doing the work, or "zeros" or "nan" to write those.
     """
 
