@@ -20,15 +20,15 @@ import click
 import cv2
 import numpy as np
 from harness import hardware, print_table, timed
-from hod_edge.bank.variant import encode_rows, scores_against
 
 import hod_edge
 from hod_edge.backends.cpu import CpuEncoder
+from hod_edge.bank.encoding import encode_images
 from hod_edge.data.sources import Source, open_source
 from hod_edge.data.stack import ImageStack
 from hod_edge.data.video import Recording
 from hod_edge.model.file import load_model
-from hod_edge.model.model import Encodings, Model
+from hod_edge.model.model import Encoded, Model
 
 TAUGHT, SPLICED = 100, 30  # images of a new class, and frames of the other video
 
@@ -40,10 +40,10 @@ def teach(camera: Path, name: str, scratch: Path) -> Row:
     fitted, changed = scratch / "fitted.hod", scratch / "changed.hod"
     hod_edge.fit(camera / name / "train", output=fitted, progress=False).close()
     before = load_model(fitted)
-    encode, tests = CpuEncoder(before.variants["fp32"].graph), {}
+    encode, tests = CpuEncoder(before.fp32.graph), {}
     for folder in sorted(camera.glob("*/test")):
         with ImageStack(folder, before.preprocessing) as stack:
-            tests[folder.parent.name] = encode_rows(encode, stack, np.arange(len(stack)))
+            tests[folder.parent.name] = encode_images(encode, stack, np.arange(len(stack)))
 
     results = []
     for folder in sorted(camera.glob("*/train/*")):
@@ -75,10 +75,8 @@ def teach(camera: Path, name: str, scratch: Path) -> Row:
     }
 
 
-def _flagged(model: Model, rows: Encodings) -> float:
-    variant = model.variants["fp32"]
-    scores = scores_against(variant.bank, rows, variant.novelty, model.settings)
-    return 100 * float(np.mean(scores > model.calibration().threshold))
+def _flagged(model: Model, images: Encoded) -> float:
+    return 100 * float(model.fp32.flags(images.outputs).mean())
 
 
 def watch_later(videos: Path, scratch: Path) -> list[Row]:

@@ -15,7 +15,6 @@ from hod_edge.cli.output import json_option, plain_messages
 from hod_edge.cores import usable_cores
 from hod_edge.frames.pixels import as_pixels
 from hod_edge.model.summary import summarise
-from hod_edge.scoring.novelty import tangents
 
 WHOLE = "end to end"
 
@@ -23,22 +22,20 @@ WHOLE = "end to end"
 def cpu_stages(
     detector: Detector, frames: list[np.ndarray], threads: int
 ) -> dict[str, Callable[[int], object]]:
-    settings, variant = detector.model.settings, detector.model.variants["fp32"]
-    encode = CpuEncoder(variant.graph, threads)
-    index = variant.bank.index(variant.novelty, settings.curvature)
+    model = detector.model
+    encode, scorer = CpuEncoder(model.fp32.graph, threads), model.fp32.scorer
 
     def resize(count: int) -> np.ndarray:
-        pixels = as_pixels(frames[count % len(frames)]).cropped(settings.region)
-        return pixels.resized(settings.input_size)[None]
+        return model.preprocessing(as_pixels(frames[count % len(frames)]))[None]
 
     image = resize(0)
     outputs = encode(image)
-    query = tangents(*outputs, variant.novelty)
+    query = scorer.embed(outputs)
     return {
         "resize": resize,
         "encoder": lambda _: encode(image),
-        "novelty": lambda _: tangents(*outputs, variant.novelty),
-        "search": lambda _: index.search(query, settings.k),
+        "novelty": lambda _: scorer.embed(outputs),
+        "search": lambda _: scorer.index.search(query, scorer.k),
     }
 
 
@@ -73,7 +70,7 @@ def main(
         if peers:
             from peers import pipelines
 
-            rivals = pipelines(detector.model.settings, frames, threads)
+            rivals = pipelines(detector.model, frames, threads)
         times = time_calls(calls | rivals, repeats)
 
     facts = summarise(detector.model)

@@ -14,7 +14,7 @@ from torchvision import transforms
 
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.data.stack import ImageStack
-from hod_edge.model.model import Settings
+from hod_edge.model.model import Model
 from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.export import export_graph
@@ -27,25 +27,27 @@ class LastStage(nn.Module):
         super().__init__()
         self.backbone = Backbone(backbone, size)
 
-    def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (self.backbone.summary(images),)
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return {"head": self.backbone.summary(images)}
 
     def of(self, stack: ImageStack) -> Tensor:
-        return torch.cat([self(batch)[0] for batch in float_batches(stack, np.arange(len(stack)))])
+        return torch.cat(
+            [self.backbone.summary(batch) for batch in float_batches(stack, np.arange(len(stack)))]
+        )
 
 
 def pipelines(
-    settings: Settings, frames: list[np.ndarray], threads: int
+    model: Model, frames: list[np.ndarray], threads: int
 ) -> dict[str, Callable[[int], object]]:
     """From a frame to a score. The bank is random: a flat search takes as long on any rows."""
     threadpool_limits(threads)
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
-    size = settings.input_size
-    network = LastStage(settings.backbone, size)
-    bank = torch.rand(BANK_ROWS, network(torch.zeros(1, 3, size, size))[0].shape[1])
+    size, k = model.preprocessing.size, model.fp32.scorer.k
+    network = LastStage(model.settings.backbone, size)
+    bank = torch.rand(BANK_ROWS, network.backbone.summary(torch.zeros(1, 3, size, size)).shape[1])
 
-    knn = KNN(lambda images: network(images)[0], k=settings.k)
+    knn = KNN(network.backbone.summary, k=k)
     knn.fit_features(bank, torch.zeros(BANK_ROWS))
     prepare = transforms.Compose([transforms.Resize((size, size)), transforms.ToTensor()])
 
@@ -58,8 +60,8 @@ def pipelines(
 
     def hand_built(count: int) -> object:
         image = cv2.resize(frames[count % len(frames)], (size, size), interpolation=cv2.INTER_AREA)
-        feature = encode(image[None])[0]
-        return index.search(feature / np.linalg.norm(feature), settings.k)
+        feature = encode(image[None]).head
+        return index.search(feature / np.linalg.norm(feature), k)
 
     return {"pytorch-ood KNN": pytorch_ood, "OpenCV + onnxruntime + faiss": hand_built}
 

@@ -19,16 +19,16 @@ class Problem:
     unknown: dict[str, Source]
 
 
-def _source(samples: list[Sample]) -> Source:
+def listed(samples: list[Sample]) -> Source:
     return Source(samples, len(samples))
 
 
-def _samples(path: Path) -> list[Sample]:
+def samples_of(path: Path) -> list[Sample]:
     return list(open_source(path).samples)
 
 
 def _where(samples: list[Sample], keep: Callable[[str], bool]) -> Source:
-    return _source([sample for sample in samples if keep(sample.label)])
+    return listed([sample for sample in samples if keep(sample.label)])
 
 
 def _camera_sets(data: Path) -> list[Path]:
@@ -37,7 +37,7 @@ def _camera_sets(data: Path) -> list[Path]:
 
 def _wrong_scenes(folder: Path, split: str) -> Source:
     others = (folder.parent / name / split for name in _SCENES if name != folder.name)
-    return _source([sample for other in others for sample in _samples(other)[::3]])
+    return listed([sample for other in others for sample in samples_of(other)[::3]])
 
 
 def camera(data: Path) -> Iterator[Problem]:
@@ -48,7 +48,7 @@ def camera(data: Path) -> Iterator[Problem]:
 
 def one_class(data: Path) -> Iterator[Problem]:
     for folder in _camera_sets(data):
-        train, test = _samples(folder / "train"), _samples(folder / "test")
+        train, test = samples_of(folder / "train"), samples_of(folder / "test")
         for label in sorted({sample.label for sample in train}):
             others = {NEAR: _where(test, label.__ne__)}
             yield Problem(
@@ -59,7 +59,7 @@ def one_class(data: Path) -> Iterator[Problem]:
 def tuning(data: Path) -> Iterator[Problem]:
     """Each of three classes in turn as the unknown one, from the training folders alone."""
     for folder in _camera_sets(data):
-        samples = _samples(folder / "train")
+        samples = samples_of(folder / "train")
         # Runs of ten files, since neighbours may show the same object.
         train = [sample for row, sample in enumerate(samples) if row % 40 >= 10]
         fresh = [sample for row, sample in enumerate(samples) if row % 40 < 10]
@@ -75,7 +75,7 @@ def _cifar(data: Path, name: str, near: str) -> Iterator[Problem]:
         return open_source(data / "cifar" / f"{stem}.npz")
 
     unknown = {stem: part(stem) for stem in (near, *_FAR_SETS)}
-    known = _source(list(part(f"{name}_test").samples)[::4])
+    known = listed(list(part(f"{name}_test").samples)[::4])
     yield Problem(name, part(f"{name}_train"), known, unknown)
 
 

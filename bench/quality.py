@@ -12,17 +12,20 @@ from typing import Any
 import click
 import numpy as np
 from harness import hardware, print_table, timed
-from hod_edge.bank.variant import bank_rows, encode_rows, scores_against
 from peers import LastStage, detectors
 from PIL import Image, ImageFilter
 from problems import SUITES, Problem
 
 from hod_edge import fit
 from hod_edge.backends.cpu import CpuEncoder
+from hod_edge.bank.encoding import encode_images
 from hod_edge.cli.output import plain_messages
 from hod_edge.data.stack import ImageStack
 from hod_edge.frames.preprocessing import Preprocessing
-from hod_edge.model.model import Encodings, Model
+from hod_edge.model.model import Model
+from hod_edge.scoring.outputs import Outputs
+from hod_edge.search.index import rows_within
+from hod_edge.search.selection import select_rows
 from hod_edge.statistics.metrics import auroc, miss_rate
 from hod_edge.training.options import EFFORTS, FitOptions
 
@@ -39,17 +42,16 @@ def figures(problem: Problem, method: str, scores: list[np.ndarray], **more: flo
     return {"set": problem.name, "method": method, **misses, **near, **more}
 
 
-def ablations(model: Model, tests: list[Encodings]) -> Iterator[tuple[str, list[np.ndarray]]]:
+def ablations(model: Model, tests: list[Outputs]) -> Iterator[tuple[str, list[np.ndarray]]]:
     """The same fit, scored with a part left out or with a smaller bank."""
-    settings, variant = model.settings, model.variants["fp32"]
-    bank, novelty = variant.bank, variant.novelty
-    if novelty:
-        yield "head alone", [scores_against(bank, test, None, settings) for test in tests]
-        yield "novelty alone", [novelty.excess(test.features) for test in tests]
+    scorer, bank = model.fp32.scorer, model.fp32.scorer.bank
+    if novelty := scorer.novelty:
+        head = replace(scorer, bank=replace(bank, tangents=bank.tangents[:, :-1]), novelty=None)
+        yield "head alone", list(map(head.score, tests))
+        yield "novelty alone", [novelty.uncapped(test.features) for test in tests]
     for size in BANK_SIZES:
-        small = bank[bank_rows(bank.labels, bank.hashes, replace(settings, bank_size=size))]
-        scores = [scores_against(small, test, novelty, settings) for test in tests]
-        yield f"bank of {size // 1000} KB", scores
+        small = scorer.keeping(select_rows(bank.labels, bank.hashes, rows_within(size, model.dim)))
+        yield f"bank of {size // 1000} KB", list(map(small.score, tests))
 
 
 def broken_frames(known: ImageStack) -> list[np.ndarray]:
@@ -70,13 +72,13 @@ def ours(
             lambda: fit(problem.train, output=path, progress=False, **options)
         )
         size = path.stat().st_size
-    settings, variant = detector.model.settings, detector.model.variants["fp32"]
-    encode = CpuEncoder(variant.graph)
-    encoded = [encode_rows(encode, test, np.arange(len(test))) for test in tests]
-    scores = [scores_against(variant.bank, test, variant.novelty, settings) for test in encoded]
-    threshold = detector.model.calibration().threshold
+    variant = detector.model.fp32
+    encode, threshold = CpuEncoder(variant.graph), variant.threshold
+    encoded = [encode_images(encode, test, np.arange(len(test))).outputs for test in tests]
+    scores = list(map(variant.scorer.score, encoded))
     more = {
         "false alarms": 100 * np.mean(scores[0] > threshold),
+        "near missed as shipped": 100 * np.mean(scores[1] <= threshold),
         "broken missed": 100 * np.mean(detector.score(broken_frames(tests[0])) <= threshold),
         "MB": size / 1e6,
         "fit, s": seconds,

@@ -15,7 +15,7 @@ from hod_edge.search.index import rows_within
 from hod_edge.search.selection import select_rows
 from hod_edge.statistics.conformal import conformal_threshold, images_needed
 from hod_edge.statistics.dependence import evidence_weights
-from hod_edge.statistics.outliers import upper_fence
+from hod_edge.statistics.outliers import upper_fence, with_neighbours
 
 
 class Fold(NamedTuple):
@@ -58,8 +58,7 @@ class Builder:
     ) -> Evidence:
         """No fold has trained on the `suspects`. None means that the images were not screened.
 
-        A suspect is a stray if it is flagged. It counts towards the threshold all the same unless
-        it scores far above the rest, since it may be only the odd familiar image.
+        A suspect is a stray if it scores far above the rest, or lies among others that do.
         """
         screened, everyone = suspects is not None, np.ones(len(self.groups), bool)
         suspects = ~everyone if suspects is None else suspects
@@ -70,11 +69,11 @@ class Builder:
             scores[fold.held] = own[fold.held]
         rows = np.sort(np.concatenate([fold.held for fold in folds]))
         gross = if_few((scores > upper_fence(scores[rows])) & (suspects if screened else everyone))
-        if (~gross[rows]).sum() >= images_needed(self.rate):
-            rows = rows[~gross[rows]]
+        strays = with_neighbours(gross, suspects, folds[0].images.outputs.richest)
+        if (~strays[rows]).sum() >= images_needed(self.rate):
+            rows = rows[~strays[rows]]
         weights = evidence_weights(scores[rows], thumbnails[rows], self.groups[rows])
         threshold = conformal_threshold(scores[rows], weights, self.rate)
-        strays = gross | suspects & (scores > threshold)
         return Evidence(scale, threshold, rows, scores[rows], weights, strays)
 
     def scale(self, folds: Sequence[Fold]) -> Scale | None:

@@ -33,9 +33,8 @@ def isolated(images: Encoded) -> np.ndarray:
     """Which lie far from the rest of their class: for when all of it is new, and scores alike."""
     found = np.zeros(len(images), bool)
     for label in np.unique(images.labels):
-        own = images.outputs[images.labels == label]
-        points = own.features if own.features.size else own.head
-        distances = isolation(points, math.ceil(MOST_STRAYS * len(own)))
+        points = images.outputs.richest[images.labels == label]
+        distances = isolation(points, math.ceil(MOST_STRAYS * len(points)))
         found[images.labels == label] = if_few(distances > upper_fence(distances))
     return found
 

@@ -46,6 +46,11 @@ class Outputs(Table):
         return cls(head, head[:, :0] if features is None else features)
 
     @property
+    def richest(self) -> np.ndarray:
+        """The output that best tells images apart."""
+        return self.features if self.features.size else self.head
+
+    @property
     def finite(self) -> bool:
         return bool(np.isfinite(self.head).all() and np.isfinite(self.features).all())
 

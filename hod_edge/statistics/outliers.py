@@ -30,6 +30,15 @@ def isolation(points: np.ndarray, company: int) -> np.ndarray:
     return np.sqrt(np.partition(squared_distances(points, points[::step]), place)[:, place])
 
 
+def with_neighbours(marked: np.ndarray, candidates: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`marked`, and the `candidates` most of whose five nearest neighbours are, or then become."""
+    marked, rows = marked.copy(), np.flatnonzero(candidates & ~marked)
+    neighbours = squared_distances(points[rows], points).argsort(1)[:, 1:6]
+    for _ in range(3):
+        marked[rows] |= marked[neighbours].mean(1) > 0.5
+    return marked
+
+
 def conditions(points: np.ndarray) -> np.ndarray:
     """A number for each point: that of its well-separated population, by bisecting k-means."""
     found, fewest = np.zeros(len(points), int), max(MOST_STRAYS * len(points), 5)

@@ -13,14 +13,14 @@ from hod_edge.statistics.outliers import (
     MOST_STRAYS,
     conditions,
     isolation,
-    squared_distances,
     upper_fence,
+    with_neighbours,
 )
 from hod_edge.training.pretrained import PooledImages, head_recipe
 
 SCREENING_DECOYS = 500
 
-_CORE = 0.75  # of each group
+_KEPT = 0.85  # by each of two trimmings
 _FEWEST_TRIMMED = 8  # images of a group
 _SUSPECT = 3.5  # spreads of `upper_fence`
 _DIM, _STEPS, _K, _BANK_SIZE = 16, 120, 5, 1 << 20
@@ -42,14 +42,8 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> Screening:
         distances = isolation(points[together], math.ceil(MOST_STRAYS * len(points)))
         suspects[together[distances <= upper_fence(distances, _SUSPECT)]] = False
         return Screening(groups, if_few(suspects))
-    # A stray that scored lower still has other strays for its neighbours.
-    doubtful = np.flatnonzero(scores > np.quantile(scores[reference], 0.75))
-    neighbours = squared_distances(points[doubtful], points).argsort(1)[:, 1 : _K + 1]
-    for _ in range(3):
-        grown = suspects.copy()
-        grown[doubtful] |= suspects[neighbours].mean(1) > 0.5
-        suspects = grown if grown.mean() <= MOST_LEFT_OUT else suspects
-    return Screening(groups, suspects)
+    grown = with_neighbours(suspects, scores > np.quantile(scores[reference], 0.75), points)
+    return Screening(groups, grown if grown.mean() <= MOST_LEFT_OUT else suspects)
 
 
 def _grouped(labels: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -61,17 +55,27 @@ def _grouped(labels: np.ndarray, found: np.ndarray) -> np.ndarray:
     return np.unique(classes * counts.shape[1] + found, return_inverse=True)[1]
 
 
+def _core(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The images that are isolated neither among all the images nor within their group."""
+    company = math.ceil(MOST_STRAYS * len(points))
+    distances = isolation(points, company)
+    central, core = distances <= np.quantile(distances, _KEPT), np.zeros(len(points), bool)
+    for group in np.unique(groups):
+        rows = np.flatnonzero(groups == group)
+        if len(rows) >= _FEWEST_TRIMMED:
+            if central[rows].mean() >= 0.3:  # else the class as a whole is unlike the others
+                rows = rows[central[rows]]
+            distances = isolation(points[rows], min(company, len(rows) // 2))
+            rows = rows[distances <= np.quantile(distances, _KEPT)]
+        core[rows] = True
+    return core
+
+
 def _core_scores(
     pooled: PooledImages, points: np.ndarray, groups: np.ndarray, thumbnails: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every image's score, and which are a fair sample that the detector has not learnt."""
-    core = np.ones(len(points), bool)
-    for group in np.flatnonzero(np.bincount(groups) >= _FEWEST_TRIMMED):
-        rows = np.flatnonzero(groups == group)
-        distances = isolation(
-            points[rows], min(math.ceil(MOST_STRAYS * len(points)), len(rows) // 2)
-        )
-        core[rows] = distances <= np.quantile(distances, _CORE)
+    core = _core(points, groups)
     reference = block_numbers(thumbnails, groups, 16) % 4 == 1
     if not (reference & core).any():  # every class is tiny
         return np.zeros(len(points)), core
