@@ -26,6 +26,13 @@ class Fold(NamedTuple):
     held: np.ndarray
 
 
+class Screening(NamedTuple):
+    """For each image, whether it is a stray for certain, and whether it is or may be one."""
+
+    strays: np.ndarray
+    suspects: np.ndarray
+
+
 class Scale(NamedTuple):
     """Of the novelty coordinate: the arguments of `scaled`."""
 
@@ -42,6 +49,7 @@ class Evidence(NamedTuple):
     scores: np.ndarray
     weights: np.ndarray
     strays: np.ndarray  # bool, for every image
+    learnable: np.ndarray  # likewise: not a stray, nor a suspect that is flagged
 
 
 @dataclass(frozen=True)
@@ -54,27 +62,29 @@ class Builder:
     novelty_share: float = 1.0  # of the usual weight
 
     def evidence(
-        self, folds: Sequence[Fold], suspects: np.ndarray | None, thumbnails: np.ndarray
+        self, folds: Sequence[Fold], screening: Screening | None, thumbnails: np.ndarray
     ) -> Evidence:
-        """No fold has trained on the `suspects`. None means that the images were not screened.
+        """No fold has trained on a suspect. Those that score far above the rest are strays.
 
-        A suspect is a stray if it scores far above the rest, or lies among others that do.
+        Without a screening, any image that scores so is.
         """
-        screened, everyone = suspects is not None, np.ones(len(self.groups), bool)
-        suspects = ~everyone if suspects is None else suspects
+        nobody = np.zeros(len(self.groups), bool)
+        certain, suspects = screening or (nobody, nobody)
         scale = self.scale([fold._replace(held=fold.held[~suspects[fold.held]]) for fold in folds])
         by_fold = [self.scorer(fold, scale).score(fold.images.outputs) for fold in folds]
         scores = by_fold[0].copy()
         for fold, own in zip(folds, by_fold, strict=True):
             scores[fold.held] = own[fold.held]
         rows = np.sort(np.concatenate([fold.held for fold in folds]))
-        gross = if_few((scores > upper_fence(scores[rows])) & (suspects if screened else everyone))
-        strays = with_neighbours(gross, suspects, folds[0].images.outputs.richest)
+        far = scores > upper_fence(scores[rows[~certain[rows]]])
+        strays = certain | (far & suspects if screening else if_few(far))
+        strays = with_neighbours(strays, suspects, folds[0].images.outputs.richest, votes=1)
         if (~strays[rows]).sum() >= images_needed(self.rate):
             rows = rows[~strays[rows]]
         weights = evidence_weights(scores[rows], thumbnails[rows], self.groups[rows])
         threshold = conformal_threshold(scores[rows], weights, self.rate)
-        return Evidence(scale, threshold, rows, scores[rows], weights, strays)
+        learnable = ~strays & ~(suspects & (scores > threshold))
+        return Evidence(scale, threshold, rows, scores[rows], weights, strays, learnable)
 
     def scale(self, folds: Sequence[Fold]) -> Scale | None:
         """None if there is no novelty coordinate."""

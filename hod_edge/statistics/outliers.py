@@ -30,12 +30,14 @@ def isolation(points: np.ndarray, company: int) -> np.ndarray:
     return np.sqrt(np.partition(squared_distances(points, points[::step]), place)[:, place])
 
 
-def with_neighbours(marked: np.ndarray, candidates: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """`marked`, and the `candidates` most of whose five nearest neighbours are, or then become."""
+def with_neighbours(
+    marked: np.ndarray, candidates: np.ndarray, points: np.ndarray, votes: int
+) -> np.ndarray:
+    """`marked`, grown by the `candidates` with `votes` marks among their five nearest neighbours."""
     marked, rows = marked.copy(), np.flatnonzero(candidates & ~marked)
     neighbours = squared_distances(points[rows], points).argsort(1)[:, 1:6]
     for _ in range(3):
-        marked[rows] |= marked[neighbours].mean(1) > 0.5
+        marked[rows] |= marked[neighbours].sum(1) >= votes
     return marked
 
 

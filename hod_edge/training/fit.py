@@ -86,7 +86,7 @@ def _measured(
         bank, known = head[builder.bank_rows(fold)], head[fold.held]
         k, _ = choose_k(bank, known, examples.outputs.head, builder.curvature)
         builder = replace(builder, k=k)
-    evidence = trained.evidence or builder.evidence([fold], trained.suspects, stack.thumbnails)
+    evidence = trained.evidence or builder.evidence([fold], trained.screening, stack.thumbnails)
     familiar = stack[fold.training[spread(len(fold.training), ALTERED_SOURCES)]]
     variant = Variant(
         graph,

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hod_edge.bank.building import Builder, Evidence, Fold
+from hod_edge.bank.building import Builder, Evidence, Fold, Screening
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
 from hod_edge.progress import progress_bar
@@ -36,7 +36,7 @@ class Trained(NamedTuple):
     builder: Builder
     training: np.ndarray
     held: np.ndarray
-    suspects: np.ndarray | None
+    screening: Screening | None
     evidence: Evidence | None = None  # from cross-validation, if nothing is `held` out
 
 
@@ -53,7 +53,7 @@ def from_pretrained(
     backbone = Backbone(options.backbone, stack.size)
     body, decoys = Pooled(backbone), SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
     pooled = PooledImages(body, stack, every, decoys, unknown, progress)
-    groups, suspects = screen(pooled, stack, options.seed)
+    groups, screening = screen(pooled, stack, options.seed)
     # Only the head learns from the unknown examples.
     builder = _builder(groups, 1.0, options, novelty_share=1.0 if unknown is None else 0.5)
 
@@ -65,17 +65,17 @@ def from_pretrained(
 
     if tunes or len(stack) > _MOST_TO_CROSS_VALIDATE or options.chooses_k:
         held, evidence = holdout(stack.thumbnails, groups, rate, options.seed), None
-        training = np.setdiff1d(every[~suspects], held)
+        training = np.setdiff1d(every[~screening.suspects], held)
     else:
-        evidence = _cross_validated(top, pooled, builder, suspects, stack, progress)
-        training, held = every[~evidence.strays], every[:0]
+        evidence = _cross_validated(top, pooled, builder, screening, stack, progress)
+        training, held = every[evidence.learnable], every[:0]
     if tunes:
         steps = round(effort.tuning_steps * growth(len(training)))
         targets = torch.from_numpy(classes[training])
         tune_backbone(backbone, stack, training, targets, steps, options.seed, progress)
         pooled = PooledImages(body, stack, training, effort.most_decoys, unknown, progress)
     network = nn.Sequential(body, top(training))
-    return Trained(network, backbone.name, builder, training, held, suspects, evidence)
+    return Trained(network, backbone.name, builder, training, held, screening, evidence)
 
 
 def from_scratch(stack: ImageStack, options: FitOptions, progress: bool) -> Trained:
@@ -107,12 +107,12 @@ def _cross_validated(
     top: Callable[[np.ndarray], Encoder],
     pooled: PooledImages,
     builder: Builder,
-    suspects: np.ndarray,
+    screening: Screening,
     stack: ImageStack,
     progress: bool,
 ) -> Evidence:
     folds, parts = [], cross_validation(stack.thumbnails, builder.groups, builder.rate)
     for held in progress_bar(parts, "Cross-validating" if progress else None):
-        training = np.setdiff1d(np.flatnonzero(~suspects), held)
+        training = np.setdiff1d(np.flatnonzero(~screening.suspects), held)
         folds.append(Fold(pooled.encoded(top(training)), training, held))
-    return builder.evidence(folds, suspects, stack.thumbnails)
+    return builder.evidence(folds, screening, stack.thumbnails)

@@ -1,11 +1,10 @@
 """Looking over the training images before any is learnt, for conditions and for strays."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from hod_edge.bank.building import Builder, Fold
+from hod_edge.bank.building import Builder, Fold, Screening
 from hod_edge.bank.strays import MOST_LEFT_OUT, if_few
 from hod_edge.data.folds import block_numbers
 from hod_edge.data.stack import ImageStack
@@ -20,30 +19,36 @@ from hod_edge.training.pretrained import PooledImages, head_recipe
 
 SCREENING_DECOYS = 500
 
-_KEPT = 0.85  # by each of two trimmings
+_CORE = 0.75  # of each group
 _FEWEST_TRIMMED = 8  # images of a group
-_SUSPECT = 3.5  # spreads of `upper_fence`
+_REMOTE, _SUSPECT, _CERTAIN = 3.0, 3.0, 7.0  # spreads of `upper_fence`
 _DIM, _STEPS, _K, _BANK_SIZE = 16, 120, 5, 1 << 20
 
 
-class Screening(NamedTuple):
-    groups: np.ndarray  # a number for each image: that of its class under one condition
-    suspects: np.ndarray  # bool: perhaps strays, so to be judged before they are trained on
+def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarray, Screening]:
+    """A number for each image, that of its class under one condition, and what looks amiss.
 
-
-def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> Screening:
-    """Suspects are what a small detector, fitted on the core of each group, finds far out."""
+    Distances in the backbone's own space find the plainest strays. Where the classes vary a lot,
+    wrong scenes lie no further out than some familiar images do, and only a trained head tells.
+    So a small detector is fitted on the core of each group, and what it scores high is suspect.
+    """
     points = pooled.standardised()
     groups = _grouped(stack.labels, conditions(points))
-    scores, reference = _core_scores(pooled, points, groups, stack.thumbnails, seed)
-    suspects = scores > upper_fence(scores[reference], _SUSPECT)
-    if suspects.mean() > MOST_LEFT_OUT:  # a condition, though not far enough off to have shown
-        together = np.flatnonzero(suspects)
-        distances = isolation(points[together], math.ceil(MOST_STRAYS * len(points)))
-        suspects[together[distances <= upper_fence(distances, _SUSPECT)]] = False
-        return Screening(groups, if_few(suspects))
-    grown = with_neighbours(suspects, scores > np.quantile(scores[reference], 0.75), points)
-    return Screening(groups, grown if grown.mean() <= MOST_LEFT_OUT else suspects)
+    core, strays = _core_and_strays(points, groups)
+    reference = (block_numbers(stack.thumbnails, groups, 16) % 4 == 1) & ~strays
+    if not (reference & core).any():  # every class is tiny
+        return groups, Screening(strays, strays)
+
+    training = np.flatnonzero(core & ~reference)
+    encoder = pooled.default_encoder(training, groups, _DIM, head_recipe(_STEPS, seed))
+    fold = Fold(pooled.encoded(encoder), training, np.flatnonzero(reference & core))
+    builder = Builder(groups, _K, curvature=1.0, bank_size=_BANK_SIZE, rate=0.05)
+    scores = builder.scorer(fold, builder.scale([fold])).score(fold.images.outputs)
+    high = scores > upper_fence(scores[reference], _SUSPECT)
+    high = with_neighbours(high, scores > np.quantile(scores[reference], 0.75), points, votes=3)
+    # Many high scorers are rather a condition that lay too close to the rest to be split off.
+    worst = scores > np.quantile(scores, 1 - MOST_LEFT_OUT)
+    return groups, Screening(strays, strays | (high if high.mean() <= MOST_LEFT_OUT else worst))
 
 
 def _grouped(labels: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -55,32 +60,18 @@ def _grouped(labels: np.ndarray, found: np.ndarray) -> np.ndarray:
     return np.unique(classes * counts.shape[1] + found, return_inverse=True)[1]
 
 
-def _core(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The images that are isolated neither among all the images nor within their group."""
+def _core_and_strays(points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least isolated images of each group, and those that are isolated beyond doubt."""
     company = math.ceil(MOST_STRAYS * len(points))
-    distances = isolation(points, company)
-    central, core = distances <= np.quantile(distances, _KEPT), np.zeros(len(points), bool)
+    overall = isolation(points, company)
+    remote = overall > upper_fence(overall, _REMOTE)
+    core, strays = np.ones(len(points), bool), overall > upper_fence(overall, _CERTAIN)
     for group in np.unique(groups):
         rows = np.flatnonzero(groups == group)
-        if len(rows) >= _FEWEST_TRIMMED:
-            if central[rows].mean() >= 0.3:  # else the class as a whole is unlike the others
-                rows = rows[central[rows]]
+        if remote[rows].mean() > 0.7:  # the class as a whole is unlike the others
+            remote[rows] = strays[rows] = False
+        core[rows] = ~remote[rows]
+        if len(rows := rows[core[rows]]) >= _FEWEST_TRIMMED:
             distances = isolation(points[rows], min(company, len(rows) // 2))
-            rows = rows[distances <= np.quantile(distances, _KEPT)]
-        core[rows] = True
-    return core
-
-
-def _core_scores(
-    pooled: PooledImages, points: np.ndarray, groups: np.ndarray, thumbnails: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Every image's score, and which are a fair sample that the detector has not learnt."""
-    core = _core(points, groups)
-    reference = block_numbers(thumbnails, groups, 16) % 4 == 1
-    if not (reference & core).any():  # every class is tiny
-        return np.zeros(len(points)), core
-    training = np.flatnonzero(core & ~reference)
-    encoder = pooled.default_encoder(training, groups, _DIM, head_recipe(_STEPS, seed))
-    fold = Fold(pooled.encoded(encoder), training, np.flatnonzero(reference & core))
-    builder = Builder(groups, _K, curvature=1.0, bank_size=_BANK_SIZE, rate=0.05)
-    return builder.scorer(fold, builder.scale([fold])).score(fold.images.outputs), reference
+            core[rows] = distances <= np.quantile(distances, _CORE)
+    return core, if_few(strays)
