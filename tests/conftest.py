@@ -86,3 +86,35 @@ def model_copy(fitted_path, tmp_path):
 def detector(fitted_path):
     with hod_edge.Detector(fitted_path, device="cpu") as opened:
         yield opened
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A copy of a small format 1 model: five kinds of clothing, and sandals added later."""
+    return Path(shutil.copy(Path(__file__).parent / "released/format1.hod", tmp_path / "tiny.hod"))
+
+
+@pytest.fixture(scope="session")
+def flagged():
+    """The share of some images that a model's file flags."""
+
+    def share(path, images):
+        detector = hod_edge.Detector(path, device="cpu")
+        return np.mean(detector.score(list(images)) > detector.threshold)
+
+    return share
+
+
+@pytest.fixture(scope="session")
+def photo_crops():
+    """Square crops of a real photograph, "china" or "flower", as 64 x 64 RGB."""
+    from sklearn.datasets import load_sample_image
+
+    def crops(name, count, side=128, seed=0, within=None):
+        photo = Image.fromarray(load_sample_image(f"{name}.jpg"))
+        reach = within or np.subtract(photo.size, side)
+        corners = np.random.default_rng(seed).uniform(0, reach, (count, 2))
+        boxes = [(x, y, x + side, y + side) for x, y in corners]
+        return np.array([photo.resize((64, 64), box=box) for box in boxes])
+
+    return crops

@@ -17,6 +17,8 @@ from hod_edge.statistics.conformal import conformal_threshold, images_needed
 from hod_edge.statistics.dependence import evidence_weights
 from hod_edge.statistics.outliers import upper_fence, with_neighbours
 
+_CROSS_VALIDATED = 0.75  # the weight of such a score
+
 
 class Fold(NamedTuple):
     """All the images through one encoder, with the rows that it was trained and is tested on."""
@@ -82,6 +84,8 @@ class Builder:
         if (~strays[rows]).sum() >= images_needed(self.rate):
             rows = rows[~strays[rows]]
         weights = evidence_weights(scores[rows], thumbnails[rows], self.groups[rows])
+        if len(folds) > 1:  # their encoders share most of their training images
+            weights *= _CROSS_VALIDATED
         threshold = conformal_threshold(scores[rows], weights, self.rate)
         learnable = ~strays & ~(suspects & (scores > threshold))
         return Evidence(scale, threshold, rows, scores[rows], weights, strays, learnable)

@@ -54,7 +54,7 @@ def calibrate(
         for name, variant in old.variants.items():
             own = replace(encoded[name][~stray], labels=labels)
             fresh = HeldOut(own, _fair_scores(variant, own), weights)
-            variants[name] = recalibrated(variant, fresh, old_rate, rate)
+            variants[name] = recalibrated(variant, fresh, float(stray.mean()), old_rate, rate)
         new = replace(old, settings=replace(old.settings, false_alarm_rate=rate), variants=variants)
         advice = (
             f"It flags {np.mean(scores > old.fp32.threshold):.0%} of these images: if they show a "

@@ -11,7 +11,7 @@ BLANK, FOREIGN, ALTERED = "blank", "foreign", "altered"
 DESCRIPTIONS = {BLANK: "blank frames", FOREIGN: "foreign scenes", ALTERED: "altered images"}
 ALTERED_SOURCES = 64  # familiar images that the altered ones are made from
 
-_LEAST_CATCH = {BLANK: 0.75, FOREIGN: 0.75}
+_LEAST_CATCH = {BLANK: 0.75, FOREIGN: 0.5}
 # There are eight alterations, and an update may make any one of them familiar.
 _MOST_LOST = {BLANK: 0.05, FOREIGN: 0.05, ALTERED: 0.15}
 
@@ -45,12 +45,12 @@ def blind_spots(variant: Variant) -> str:
 
 
 def lost_catch(before: Variant, after: Variant) -> str:
-    """What `after` flags clearly less of, for a message. Empty if nothing."""
+    """What `after` flags clearly less of, of what `before` mostly caught. Empty if nothing."""
     old, new = before.catch(), after.catch()
     return " and ".join(
         f"{new[kind]:.0%} of {DESCRIPTIONS[kind]}, down from {old[kind]:.0%}"
         for kind in old
-        if old[kind] - new[kind] > _MOST_LOST[kind]
+        if old[kind] > 0.5 and old[kind] - new[kind] > _MOST_LOST[kind]
     )
 
 

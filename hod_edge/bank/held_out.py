@@ -7,7 +7,7 @@ import numpy as np
 from hod_edge.model.model import HeldOut, Variant
 from hod_edge.scoring.scorer import Scorer
 from hod_edge.search.selection import spread
-from hod_edge.statistics.conformal import conformal_threshold, exceeds_rate
+from hod_edge.statistics.conformal import conformal_threshold, exceeds_rate, images_needed
 
 _ENOUGH_ALONE = 300  # independent images
 _POOL = 500  # held-out images, up to which fresh ones push no older ones out
@@ -29,19 +29,31 @@ def with_held_out(variant: Variant, held_out: HeldOut, rate: float) -> Variant:
     return replace(variant, threshold=threshold, held_out=held_out)
 
 
-def recalibrated(variant: Variant, fresh: HeldOut, old_rate: float, rate: float) -> Variant:
+def recalibrated(
+    variant: Variant, fresh: HeldOut, stray_share: float, old_rate: float, rate: float
+) -> Variant:
     """`fresh` replaces the held-out images of its classes if it is large, or shows a change.
 
     Otherwise it joins them, since a few images alone set a threshold only roughly. Chance alone
     then never raises the threshold.
     """
+    fresh = _thinned(fresh, variant.held_out, images_needed(rate))
     old = variant.held_out[~np.isin(variant.held_out.images.hashes, fresh.images.hashes)]
     changed = exceeds_rate(fresh.scores > variant.threshold, old_rate, 0.001)
     if replacing := changed or fresh.weights.sum() >= _ENOUGH_ALONE:
         old = old[~np.isin(old.images.labels, fresh.images.labels)]
     room = max(len(variant.held_out), _POOL) - len(fresh)
     pooled = old[spread(len(old), room)] + fresh
-    after = with_held_out(variant, pooled, rate)
+    share = variant.stray_share + (stray_share - variant.stray_share) * len(fresh) / len(pooled)
+    after = with_held_out(replace(variant, stray_share=share), pooled, rate)
     if replacing or rate != old_rate or exceeds_rate(pooled.scores > variant.threshold, rate, 0.01):
         return after
     return replace(after, threshold=min(after.threshold, variant.threshold))
+
+
+def _thinned(fresh: HeldOut, old: HeldOut, fewest: int) -> HeldOut:
+    """Images that vary far less than a class does, as a still clip's do, count for fewer."""
+    points, labels = old.images.outputs.richest, old.images.labels
+    usual = np.median([points[labels == label].var(0).sum() for label in np.unique(labels)])
+    variety = fresh.images.outputs.richest.var(0).sum() / (usual + 1e-12)
+    return fresh[spread(len(fresh), max(round(4 * float(variety) * len(fresh)), fewest))]

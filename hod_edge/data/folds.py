@@ -10,7 +10,8 @@ import numpy as np
 from hod_edge.statistics.outliers import squared_distances
 
 _FEWEST = 3  # images of a group, for any to be held out
-_NEAR = 0.35  # of the usual distance between two thumbnails of a group
+_NEAR = 0.15  # of the usual distance between two thumbnails of a group
+_MOST_COPIES = 12
 _LINKS = 4  # nearest neighbours that each image can be tied to
 
 
@@ -21,8 +22,8 @@ def block_numbers(thumbnails: np.ndarray, groups: np.ndarray, blocks: int) -> np
         if len(rows := np.flatnonzero(groups == group)) < _FEWEST:
             continue
         firsts = near_duplicate_groups(thumbnails[rows])
-        # A slowly changing scene chains into one group, which only the images' order can cut.
-        chained = np.bincount(firsts)[firsts] > len(rows) / 3
+        # A slowly changing scene, or a part at every angle, chains into one group. Order cuts it.
+        chained = np.bincount(firsts)[firsts] > min(len(rows) / 3, _MOST_COPIES)
         firsts[chained] = np.flatnonzero(chained)
         numbers[rows] = np.sort(firsts).searchsorted(firsts) * blocks // len(rows)
     return numbers

@@ -54,6 +54,7 @@ def _check_variant(variant: Variant, size: int, dim: int) -> None:
     _require((found := signature(variant.graph)) == expected, f"the graph's signature, {found},")
 
     _require(0 <= variant.threshold < math.inf, "the threshold")
+    _require(0 <= variant.stray_share < 1, "stray_share")
     _require(0 < scorer.curvature < math.inf, "curvature")
     _require(type(scorer.k) is int and 0 < scorer.k <= len(bank), "k")
     _check_array("the bank", bank.tangents, "f", len(bank), dim)

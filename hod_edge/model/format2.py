@@ -28,7 +28,11 @@ def write(archive: Archive, model: Model) -> None:
         },
         "precision": {"chosen": model.precision, "refused": model.refused},
         "variants": {
-            name: {"threshold": v.threshold, "banks": {"frame": _describe(v.scorer)}}
+            name: {
+                "threshold": v.threshold,
+                "stray_share": v.stray_share,
+                "banks": {"frame": _describe(v.scorer)},
+            }
             for name, v in model.variants.items()
         },
     }
@@ -138,6 +142,7 @@ def _read_variant(archive: Archive, name: str, entry: dict[str, Any]) -> Variant
         outputs(f"{name}/probes"),
         HeldOut(images, array(f"{name}/calibration/scores"), array(f"{name}/calibration/weights")),
         Challenges(outputs(f"{updates}/challenges"), texts(f"{updates}/challenges/kinds")),
+        entry["stray_share"],
     )
 
 

@@ -49,6 +49,7 @@ class Variant:
     probes: Outputs  # of `probe_images`, to check an engine against
     held_out: HeldOut
     challenges: Challenges
+    stray_share: float = 0.0  # as in `Calibration`
 
     def flags(self, outputs: Outputs) -> np.ndarray:
         return self.scorer.score(outputs) > self.threshold
@@ -101,6 +102,6 @@ class Model:
         return {name: variant.graph for name, variant in self.variants.items()}
 
     def calibration(self, variant: str = "fp32") -> Calibration:
-        threshold, held_out = self.variants[variant].threshold, self.variants[variant].held_out
-        rate = self.settings.false_alarm_rate
-        return Calibration(threshold, rate, held_out.scores, held_out.weights)
+        own, rate = self.variants[variant], self.settings.false_alarm_rate
+        scores, weights = own.held_out.scores, own.held_out.weights
+        return Calibration(own.threshold, rate, scores, weights, own.stray_share)

@@ -63,7 +63,7 @@ def editing(path: ModelPath, *, create: bool = False) -> Iterator[Editor]:
     from filelock import FileLock  # brings asyncio, which a detector's start-up can do without
 
     target = Path(path).resolve()
-    if not (create or target.is_file()):
+    if not (create or file_stamp(target)):
         load_model(path)  # says what is wrong, before a lock file is left there
     with ExitStack() as stack:
         try:
@@ -83,7 +83,7 @@ def editing(path: ModelPath, *, create: bool = False) -> Iterator[Editor]:
 
 def history(path: ModelPath) -> list[Path]:
     """The files that `path` was before its last changes, newest first."""
-    return [slot for slot in _slots(path) if slot.exists()]
+    return [slot for slot in _slots(path) if file_stamp(slot)]
 
 
 def undo(path: ModelPath) -> Model:

@@ -14,6 +14,7 @@ import numpy as np
 from hod_edge.errors import HodError
 
 _LEAST_FLAGGED = 1 / 3  # of the rate
+_RELATED = 0.9  # a mean weight
 
 
 def images_needed(rate: float) -> int:
@@ -57,6 +58,7 @@ class Calibration:
     rate: float
     scores: np.ndarray
     weights: np.ndarray
+    stray_share: float = 0.0  # of the images, which were left out of `scores`
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         """The chance that a familiar image scores at least as high as each of `scores`."""
@@ -78,12 +80,15 @@ class Calibration:
         """The 5th and 95th percentile of the real rate, or (0, 1) if images are lacking.
 
         That rate follows Beta(above + 1, below), of the weights on either side of the threshold.
+        The upper end allows for strays that are familiar after all. Related scores can err on the
+        safe side by any amount, so with them the lower end is 0.
         """
         if self.images_lacking:
             return 0.0, 1.0
-        above = float(self.weights[self.scores > self.threshold].sum())
-        low, high = _beta_quantiles(above + 1, self.independent_images - above, 0.05, 0.95)
-        return low, high
+        total, above = self.independent_images, self.weights[self.scores > self.threshold].sum()
+        (low,) = _beta_quantiles(above + 1, total - above, 0.05)
+        (high,) = _beta_quantiles(above + 1 + self.stray_share * total, total - above, 0.95)
+        return low if self.weights.mean() > _RELATED else 0.0, high
 
     @cached_property
     def _sorted(self) -> np.ndarray:

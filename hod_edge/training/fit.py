@@ -97,5 +97,6 @@ def _measured(
         encode(probe_images(stack.size)),
         HeldOut(images[evidence.rows], evidence.scores, evidence.weights),
         make_challenges(encode, stack.size, familiar),
+        float(evidence.strays.mean()),
     )
     return variant, evidence.strays

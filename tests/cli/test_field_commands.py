@@ -1,10 +1,8 @@
 """predict, eval, bank, calibrate and undo, as typed."""
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,13 +10,6 @@ from click.testing import CliRunner
 
 from hod_edge import Detector, sample
 from hod_edge.cli.main import main
-
-
-@pytest.fixture
-def tiny(tmp_path):
-    return Path(
-        shutil.copy(Path(__file__).parents[1] / "released" / "format1.hod", tmp_path / "tiny.hod")
-    )
 
 
 def run(*arguments, code=0):
@@ -60,19 +51,30 @@ def test_a_report_never_overwrites_something_else(tiny):
 
 
 def test_teach_calibrate_forget_undo(tiny, tmp_path, unknown, write_folder):
+    assert "not measured" in run("info", tiny)
     bags = write_folder(tmp_path / "new", unknown[0][unknown[1] == "bag"][:50])
-    output = run("bank", "add", tiny, bags, "--label", "bag")
-    assert "40 added, 10 held out" in output and "false alarms" in output
+    output = run("bank", "add", tiny, bags, "--label", "bag", "--force")
+    assert "40 added, 10 held out" in output and "expect" in output and "of blank frames" in output
     assert "unchanged" in run("bank", "add", tiny, bags)
 
-    figures = json.loads(run("calibrate", tiny, sample.TEST, "--false-alarm-rate", 0.1, "--json"))
+    output = run("calibrate", tiny, sample.TEST, "--false-alarm-rate", 0.1, "--json")
+    figures = json.loads(output.splitlines()[-1])
     assert figures["threshold"] == Detector(tiny).threshold != figures["threshold_before"]
-    assert figures["classes"]["coat"]["held_out"] == 80
-    assert figures["classes"]["bag"]["false_alarms"] is None
+    assert 75 < figures["classes"]["coat"]["held_out"] <= 80
+    assert figures["catch"]["foreign"] >= figures["catch_before"]["foreign"]
 
     assert "bag" not in run("bank", "remove", tiny, "--label", "bag")
     assert "no class 'bag'" in run("bank", "remove", tiny, "--label", "bag", code=1)
+    versions = json.loads(run("history", tiny, "--json"))
+    assert [v["change"] for v in versions] == ["bank remove", "calibrate", "bank add", None]
     assert "bag" in run("undo", tiny)
+    assert "bank remove" not in run("history", tiny)
+
+
+@pytest.mark.parametrize("command", ["undo", "history", "info"])
+def test_a_model_that_cannot_exist(command):
+    assert "secret" not in run(command, "rtsp://me:secret@camera/" + 300 * "x", code=1)
+    assert "Error" in run(command, 300 * "x", code=1)
 
 
 def test_updating_needs_only_the_base_install(tiny):

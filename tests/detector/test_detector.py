@@ -32,18 +32,18 @@ def test_broken_pictures_are_flagged(detector, known):
 
 
 def test_every_call_tells_the_same_story(detector, known, unknown):
-    settings, variant = detector.model.settings, detector.model.variants["fp32"]
+    scorer = detector.variant.scorer
     frames = [*known[0][:6], *unknown[0][:6]]
-    bank = variant.bank.tangents(variant.novelty).astype(float)
+    bank = scorer.bank.tangents.astype(float)
     distances = np.sort(geometry.pairwise_distance(detector.embed(frames).astype(float), bank))
-    assert detector.score(frames) == pytest.approx(distances[:, settings.k - 1], abs=1e-4)
+    assert detector.score(frames) == pytest.approx(distances[:, scorer.k - 1], abs=1e-4)
     for frame, score, nearest in zip(frames, detector.score(frames), distances, strict=True):
         verdict = detector.predict(frame)
-        assert verdict.score == score
+        assert (verdict.score, verdict.threshold) == (score, detector.threshold)
         assert verdict.is_ood is detector.is_ood(frame) is bool(score > detector.threshold)
         assert verdict.is_ood == (verdict.p_value <= 0.05) == (verdict.label == "unknown")
         found = [neighbour.distance for neighbour in verdict.neighbours]
-        assert found == pytest.approx(nearest[: settings.k], abs=1e-4)
+        assert found == pytest.approx(nearest[: scorer.k], abs=1e-4)
 
 
 def test_any_way_of_giving_several_frames(detector, known, write_folder, tmp_path):

@@ -3,11 +3,14 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from hod_edge import Detector, bank_remove, undo
+from hod_edge import Detector, HodError, bank_remove, undo
+from hod_edge.model.file import save_model
 
 TINY = Path(__file__).parents[1] / "released" / "format1.hod"
 
@@ -18,29 +21,45 @@ def test_eight_threads_get_the_single_threaded_verdicts(detector, known):
         assert list(pool.map(detector.predict, images)) == list(map(detector.predict, images))
 
 
-def test_a_verdict_comes_wholly_from_one_model(tmp_path, known):
-    path, image = shutil.copy(TINY, tmp_path), known[0][known[1] == "coat"][0]
-    detector, done = Detector(path, device="cpu"), threading.Event()
-    backend, expected = detector.backend, {detector.predict(image)}
-    bank_remove(path, "coat")
-    expected.add(Detector(path, device="cpu").predict(image))
+@pytest.mark.parametrize("method", ["predict", "score", "embed"])
+def test_an_answer_comes_wholly_from_one_model(tiny, known, method):
+    coats = known[0][known[1] == "coat"][:5]
+
+    def ask(detector):
+        return repr(getattr(detector, method)(coats[0] if method == "predict" else coats))
+
+    detector, done = Detector(tiny, device="cpu"), threading.Event()
+    encoder, expected = detector._snapshot.backend.encoder, {ask(detector)}
+    bank_remove(tiny, "coat")
+    expected.add(ask(Detector(tiny, device="cpu")))
 
     def keep_asking():
-        verdicts = {detector.predict(image)}
+        answers = {ask(detector)}
         while not done.is_set():
-            verdicts.add(detector.predict(image))
-        return verdicts
+            answers.add(ask(detector))
+        return answers
 
     with ThreadPoolExecutor(3) as pool:
         askers = [pool.submit(keep_asking) for _ in range(3)]
         try:
-            for _ in range(15):
+            for step in range(10):
                 assert detector.reload() and not detector.reload()
-                undo(path)
+                bank_remove(tiny, "coat") if step % 2 else undo(tiny)
         finally:
             done.set()
-    assert set().union(*(asker.result() for asker in askers)) == expected
-    assert detector.backend is backend
+    assert set().union(*(asker.result() for asker in askers)) == expected and len(expected) == 2
+    assert detector._snapshot.backend.encoder is encoder
+
+
+def test_a_failed_reload_changes_nothing(tiny, known):
+    detector = Detector(tiny, device="cpu")
+    verdict = detector.predict(known[0][0])
+    model = bank_remove(tiny, "coat").after
+    unrunnable = replace(model.fp32, graph=model.fp32.graph.replace(b"Cast", b"Cost"))
+    save_model(replace(model, variants={"fp32": unrunnable}), tiny)
+    with pytest.raises(HodError, match="graph is damaged"):
+        detector.reload()
+    assert detector.predict(known[0][0]) == verdict and not detector.reload()
 
 
 def test_reloading_a_model_fitted_anew(model_copy, known):

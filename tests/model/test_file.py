@@ -3,21 +3,23 @@ import json
 import pickle
 import struct
 import zipfile
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from hod_edge.bank.variant import encode_probes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
 from hod_edge import Detector, HodError
 from hod_edge.backends.cpu import CpuEncoder
-from hod_edge.model import file
+from hod_edge.frames.preprocessing import Preprocessing
+from hod_edge.model.archive import MAX_UNPACKED_BYTES
 from hod_edge.model.file import load_model, save_model, write_model
+from hod_edge.model.probes import probe_images
 
 # Written once and never again: a tiny graph, five fitted classes and an added one.
 FORMAT_1 = Path(__file__).parents[1] / "released" / "format1.hod"
@@ -29,18 +31,24 @@ def as_bytes(model):
     return content.getvalue()
 
 
+TINY = load_model(FORMAT_1)
+CONTENTS = {1: FORMAT_1.read_bytes(), 2: as_bytes(TINY)}
+
+
+def write_edited(path, content, member, change, compression=zipfile.ZIP_DEFLATED):
+    """A model with one member's bytes passed through `change`, under a right CRC."""
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(path, "w", compression) as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name == member else old.read(name))
+    return path
+
+
 @pytest.fixture
 def edited(tmp_path):
-    """The stored model with one member's bytes passed through `change`."""
-
-    def edit(member, change, compression=zipfile.ZIP_DEFLATED):
-        path = tmp_path / "edited.hod"
-        with zipfile.ZipFile(FORMAT_1) as old, zipfile.ZipFile(path, "w", compression) as new:
-            for name in old.namelist():
-                new.writestr(name, change(old.read(name)) if name == member else old.read(name))
-        return path
-
-    return edit
+    return lambda *edit, version=1: write_edited(tmp_path / "edited.hod", CONTENTS[version], *edit)
 
 
 def manifest_with(**values):
@@ -54,32 +62,64 @@ def test_format_1_still_gives_its_verdicts(known, unknown):
     assert detector.score([*known[0][:3], sandal]) == pytest.approx(
         [0.09039, 0.16994, 0.23107, 0.15374], rel=1e-3
     )
-    variant = detector.model.variants["fp32"]
-    probes = encode_probes(CpuEncoder(variant.graph), 32)
-    assert probes.features == pytest.approx(variant.probes.features, abs=1e-4)
+    probes = CpuEncoder(detector.variant.graph)(probe_images(32))
+    assert probes.features == pytest.approx(detector.variant.probes.features, abs=1e-4)
 
 
-def test_round_trip(fitted_path, tmp_path):
-    save_model(load_model(fitted_path), tmp_path / "again.hod")
-    assert as_bytes(load_model(tmp_path / "again.hod")) == as_bytes(load_model(fitted_path))
+def plain(value):
+    """A model as nested lists, for comparing."""
+    if is_dataclass(value):
+        return [plain(getattr(value, field.name)) for field in fields(value)]
+    if isinstance(value, dict | tuple):
+        return list(map(plain, value.items() if isinstance(value, dict) else value))
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
-def test_holds_no_absolute_paths(fitted_path):
-    names = load_model(fitted_path).variants["fp32"].bank.names
-    assert all(len(Path(name).parts) == 2 for name in names)
+def test_a_fitted_model_survives_and_holds_no_absolute_paths(fitted_path):
+    model = load_model(fitted_path)
+    assert as_bytes(model) == fitted_path.read_bytes()
+    assert all(len(Path(name).parts) == 2 for name in model.fp32.scorer.bank.names)
 
 
-_SIZE = FORMAT_1.stat().st_size
-_INTACT = as_bytes(load_model(FORMAT_1))
+# With the lone surrogates that stand for a file name's bytes that are not UTF-8.
+texts = st.text(st.characters(min_codepoint=1, codec="utf-8") | st.just("\udce9"), max_size=12)
 
 
-@settings(max_examples=800)
+@settings(max_examples=40)
 @given(
-    place=st.integers(0, _SIZE - 1) | st.integers(_SIZE - 1800, _SIZE - 1),  # the zip's directory
-    bit=st.integers(0, 8),
+    words=st.lists(texts, min_size=1, max_size=4),
+    levels=st.lists(st.integers(0, 65535), min_size=2, max_size=2, unique=True).map(sorted),
+    aspect=st.none() | st.floats(0.01, 100),
+    threshold=st.floats(0, 10),
+    precision=st.sampled_from([None, "fp16", "fp32"]),
+    classes=st.integers(1, 6),
 )
-def test_damage_is_refused_or_harmless(tmp_path_factory, place, bit):
-    content, path = bytearray(FORMAT_1.read_bytes()), tmp_path_factory.getbasetemp() / "damaged"
+def test_any_model_survives_writing_and_reading(
+    tmp_path_factory, words, levels, aspect, threshold, precision, classes
+):
+    scorer = TINY.fp32.scorer
+    scorer = scorer.keeping(np.isin(scorer.bank.labels, TINY.classes[:classes]))
+    renamed = np.resize(np.array(words), len(scorer.bank))
+    scorer = replace(scorer, bank=replace(scorer.bank, labels=renamed, names=renamed[::-1]))
+    model = replace(
+        TINY,
+        preprocessing=Preprocessing(32, (0.0, 0.1, 0.7, 1.0), tuple(levels), aspect),
+        variants={"fp32": replace(TINY.fp32, scorer=scorer, threshold=threshold)},
+        strays=tuple(words),
+        precision=precision,
+        refused={"int8": words[0]},
+    )
+    save_model(model, path := tmp_path_factory.getbasetemp() / "any.hod")
+    assert plain(load_model(path)) == plain(model)
+
+
+@pytest.mark.parametrize("version", CONTENTS)
+@settings(max_examples=500)
+@given(place=st.integers(0, 1 << 20) | st.integers(-1800, -1), bit=st.integers(0, 8))
+def test_damage_is_refused_or_harmless(tmp_path_factory, version, place, bit):
+    """Negative places are in the zip's directory."""
+    content, path = bytearray(CONTENTS[version]), tmp_path_factory.getbasetemp() / "damaged"
+    place %= len(content)
     if bit == 8:
         del content[place:]
     else:
@@ -89,7 +129,68 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, place, bit):
         model = load_model(path)
     except HodError:
         return
-    assert as_bytes(model) == _INTACT
+    assert as_bytes(model) == CONTENTS[2]
+
+
+def entries(node, path=()):
+    yield path
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield from entries(node[key], (*path, key))
+
+
+with zipfile.ZipFile(io.BytesIO(CONTENTS[2])) as _archive:
+    MEMBERS, MANIFEST = _archive.namelist(), json.loads(_archive.read("manifest.json"))
+
+
+def manifest_at(path, value):
+    def change(content):
+        node = root = json.loads(content)
+        for key in path[:-1]:
+            node = node[key]
+        node[path[-1]] = value
+        return json.dumps(root)
+
+    return "manifest.json", change
+
+
+@pytest.mark.filterwarnings("ignore::hod_edge.HodWarning")
+@settings(max_examples=400)
+@given(
+    path=st.sampled_from(list(entries(MANIFEST))[1:]),
+    value=st.sampled_from([None, -1, 0, 0.5, 10**30, float("nan"), "", "x", [], [1], {}, True]),
+)
+def test_any_manifest_is_refused_or_works(tmp_path_factory, known, path, value):
+    file = tmp_path_factory.getbasetemp() / "odd.hod"
+    write_edited(file, CONTENTS[2], *manifest_at(path, value))
+    with suppress(HodError):
+        assert np.isfinite(Detector(file, device="cpu").predict(known[0][0]).score)
+
+
+@pytest.mark.parametrize("member", MEMBERS)
+def test_a_wrong_member_is_refused(edited, member):
+    array = io.BytesIO()
+    np.save(array, np.zeros((1, 2, 3), np.float32))
+    for content in (b"", b'[["a"]]', array.getvalue()):
+        with pytest.raises(HodError, match="damaged"):
+            load_model(edited(member, lambda _, content=content: content, version=2))
+
+
+@pytest.mark.parametrize("version", CONTENTS)
+def test_a_graph_that_disagrees_with_the_manifest_is_refused(edited, version):
+    other = load_model(FORMAT_1.with_name("format1-hod.hod")).fp32.graph
+    size = manifest_at(("input_size",) if version == 1 else ("preprocessing", "size"), 64)
+    for edit in (("fp32/encoder.onnx", lambda _: other), size):
+        with pytest.raises(HodError, match="graph's signature"):
+            load_model(edited(*edit, version=version))
+
+
+@pytest.mark.parametrize(
+    "path", [("preprocessing", "mask"), ("variants", "fp32", "banks", "patch")]
+)
+def test_what_a_later_release_adds_is_never_passed_over(edited, path):
+    with pytest.raises(HodError, match=f"{path[-1]}.*Upgrade"):
+        load_model(edited(*manifest_at(path, {}), version=2))
 
 
 def test_newer_format_names_its_version(edited):
@@ -117,11 +218,10 @@ def test_nonsense_in_the_manifest(edited, values):
 
 
 def test_non_finite_bank_is_never_written():
-    model = load_model(FORMAT_1)
-    variant = model.variants["fp32"]
-    bank = replace(variant.bank, head=variant.bank.head * np.nan)
+    scorer = TINY.fp32.scorer
+    scorer = replace(scorer, bank=replace(scorer.bank, tangents=scorer.bank.tangents * np.nan))
     with pytest.raises(ValueError, match="not finite"):
-        as_bytes(replace(model, variants={"fp32": replace(variant, bank=bank)}))
+        as_bytes(replace(TINY, variants={"fp32": replace(TINY.fp32, scorer=scorer)}))
 
 
 def test_pickles_are_not_run(edited, tmp_path):
@@ -176,7 +276,7 @@ def test_graph_that_reaches_outside_is_refused(edited, change):
 
 def test_oversized_model_is_refused_unread(tmp_path):
     content = bytearray(FORMAT_1.read_bytes())
-    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, file.MAX_UNPACKED_BYTES)
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, MAX_UNPACKED_BYTES)
     (tmp_path / "big.hod").write_bytes(content)
     with pytest.raises(HodError, match="limit of 1 GiB"):
         load_model(tmp_path / "big.hod")

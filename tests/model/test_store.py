@@ -4,7 +4,6 @@ import itertools
 import multiprocessing
 import os
 import resource
-import shutil
 import signal
 import sys
 from dataclasses import replace
@@ -14,25 +13,25 @@ import pytest
 
 from hod_edge import HodError, undo
 from hod_edge.model.file import load_model
-from hod_edge.model.store import previous_path, store_model, update_model
+from hod_edge.model.store import editing, history
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
 @pytest.fixture
-def path(tmp_path):
-    return Path(
-        shutil.copy(Path(__file__).parents[1] / "released" / "format1.hod", tmp_path / "m.hod")
-    )
+def path(tiny):
+    return tiny
 
 
 def count_up(path):
     """The seed serves as a counter of updates."""
-    update_model(path, lambda m: replace(m, settings=replace(m.settings, seed=m.settings.seed + 1)))
+    with editing(path) as editor:
+        model = editor.load()
+        editor.save(replace(model, settings=replace(model.settings, seed=model.settings.seed + 1)))
 
 
 def counts(path):
-    return load_model(path).settings.seed, load_model(previous_path(path)).settings.seed
+    return tuple(load_model(file).settings.seed for file in (path, *history(path)))
 
 
 def exit_codes(*targets):
@@ -44,27 +43,34 @@ def exit_codes(*targets):
     return [child.exitcode for child in children]
 
 
-def test_undo_and_redo(path):
+def test_undo_goes_back_step_by_step_to_the_very_bytes(path):
+    contents = []
+    for _ in range(3):
+        contents.append(path.read_bytes())
+        count_up(path)
+    assert counts(path) == (3, 2, 1, 0) and history(path)[0].name == "tiny.hod.previous"
+    for content in reversed(contents):
+        undone = path.read_bytes()
+        undo(path)
+        assert path.read_bytes() == content and Path(f"{path}.undone").read_bytes() == undone
     with pytest.raises(HodError, match="nothing to undo"):
         undo(path)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("damaged")])
+def test_undo_mends_a_lost_model(path, damage):
     count_up(path)
-    assert counts(path) == (1, 0)
-    undo(path)
-    assert counts(path) == (0, 1)
-    path.write_text("damaged")
-    assert undo(path).settings.seed == 1
+    damage(path)
+    assert undo(path).settings.seed == 0 and counts(path) == (0,)
 
 
-def test_fit_keeps_the_model_that_it_replaces(path):
-    model = load_model(path)
-    store_model(replace(model, settings=replace(model.settings, seed=9)), path)
-    assert counts(path) == (9, 0)
-
-
-def test_no_change_keeps_the_backup(path):
-    count_up(path)
-    update_model(path, lambda model: model)
-    assert counts(path) == (1, 0)
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_owner_survives_sudo(path):
+    os.chown(path, 1234, 1234)
+    count_up(path), count_up(path), undo(path)
+    assert {(file.stat().st_uid, file.stat().st_gid) for file in path.parent.iterdir()} == {
+        (1234, 1234)
+    }
 
 
 def test_links_and_permissions_survive(path):
@@ -73,7 +79,7 @@ def test_links_and_permissions_survive(path):
     link.symlink_to(path)
     count_up(link)
     assert link.is_symlink() and counts(path) == (1, 0)
-    assert {file.stat().st_mode & 0o777 for file in (path, previous_path(path))} == {0o640}
+    assert {file.stat().st_mode & 0o777 for file in (path, *history(path))} == {0o640}
 
 
 def test_missing_model_leaves_nothing_behind(tmp_path):
@@ -84,7 +90,7 @@ def test_missing_model_leaves_nothing_behind(tmp_path):
 
 def test_writers_at_once_lose_nothing(path):
     assert exit_codes(*[lambda: [count_up(path) for _ in range(10)]] * 4) == [0] * 4
-    assert counts(path) == (40, 39)
+    assert counts(path) == tuple(range(40, 29, -1))
 
 
 def test_killed_at_any_line(path):
@@ -105,8 +111,9 @@ def test_killed_at_any_line(path):
     for line in itertools.count():
         before = counts(path)[0]
         [code] = exit_codes(lambda line=line: killed_at(line))
-        now, kept = counts(path)
-        assert now in (before, before + 1) and kept in (now - 1, now)
+        now, *kept = counts(path)
+        assert now in (before, before + 1) and kept == sorted(kept, reverse=True)
+        assert kept[0] in (now - 1, now)
         if code != -signal.SIGKILL:
             break
     assert (code, now) == (0, before + 1) and line > 40
@@ -125,6 +132,6 @@ def test_full_disk(path):
     assert counts(path) == (1, 0) and not list(path.parent.glob(".*.part"))
 
 
-def test_a_folder_that_takes_no_files_is_an_error(fitted_path):
-    with pytest.raises(HodError, match="Cannot write"):
-        store_model(load_model(fitted_path), "/proc/m.hod")
+def test_a_folder_that_takes_no_files_is_an_error():
+    with pytest.raises(HodError, match="Cannot write"), editing("/proc/m.hod", create=True):
+        pass

@@ -3,7 +3,7 @@ import timm
 import torch
 
 from hod_edge.training.backbones import Backbone
-from hod_edge.training.encoder import Pooled
+from hod_edge.training.encoder import Pooled, Standardise
 
 SIZE = 64
 
@@ -29,7 +29,8 @@ def test_a_transformer_is_summed_up_by_its_class_token(images, tmp_path):
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "resnet10t"])
 def test_the_last_stage_weighs_as_much_as_the_others_together(images, tmp_path, name):
     pooled = Pooled(untrained(name, tmp_path))
-    variances = pooled.adapt([images]).var(0).numpy()
+    vectors, widths = pooled(images), [part.shape[1] for part in pooled.parts(images)]
+    variances = Standardise(vectors, widths)(vectors).var(0).numpy()
     last = pooled.backbone.summary(images).shape[1]
     assert variances.mean() == pytest.approx(1, rel=0.01)
     assert variances[:last].sum() == pytest.approx(variances[last:].sum(), rel=0.01)

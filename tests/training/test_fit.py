@@ -11,9 +11,10 @@ from hod_edge import HodError
 from hod_edge.model.summary import summarise
 from hod_edge.statistics.metrics import auroc
 from hod_edge.training import fit as fitting
+from hod_edge.training.backbones import Backbone
 from hod_edge.training.options import EFFORTS
 
-QUICK = {"effort": "fast", "input_size": 64, "progress": False}
+QUICK = {"effort": "fast", "input_size": 64, "steps": 100, "progress": False}
 
 
 @pytest.fixture
@@ -48,11 +49,12 @@ def test_other_shapes_detect_too(fit, few, quality, options):
 
 
 def test_the_default_model_is_compact_and_private(detector, fitted_path):
-    facts, variant = summarise(detector.model), detector.model.variants["fp32"]
-    assert facts["bank_bytes"] <= 128_000
+    facts, variant = summarise(detector.model), detector.model.fp32
+    assert facts["bank_bytes"] < 64 * facts["bank_rows"] * 1.4 and facts["novelty_bytes"] < 4000
+    assert facts["catch"]["blank"] == facts["catch"]["foreign"] == 1 and len(facts["strays"]) < 12
     assert not facts["demo"]
-    assert not np.isin(variant.calibration.hashes, detector.model.trained_on).any()
-    assert np.isin(variant.bank.hashes, detector.model.trained_on).all()
+    assert not np.isin(variant.held_out.images.hashes, detector.model.trained_on).any()
+    assert np.isin(variant.scorer.bank.hashes, detector.model.trained_on).all()
     with zipfile.ZipFile(fitted_path) as archive:
         stored = b"".join(map(archive.read, archive.namelist()))
     for text in ("site-packages", "pytest-"):
@@ -79,7 +81,7 @@ def test_a_rare_class_is_still_known(fit, training, known):
     images, labels = training
     rows = np.r_[np.flatnonzero(labels == "coat"), np.flatnonzero(labels == "trouser")[:30]]
     detector = fit(images[rows], labels[rows], bank_size=10_000)
-    assert summarise(detector.model)["bank_bytes"] <= 10_000
+    assert summarise(detector.model)["bank_bytes"] in range(8000, 10_001)
     found = [detector.predict(image).label for image in known[0][known[1] == "trouser"]]
     assert found.count("trouser") > 0.7 * len(found)
 
@@ -116,7 +118,7 @@ def test_the_papers_recipe_deploys_like_any_other(
     examples = write_folder(tmp_path / "bad", unknown[0][:40])
     paper = {"preset": "paper", "backbone": "resnet18-slim", "input_size": None, "alpha": 0.1}
     detector = fit(*few, dim=128, steps=25, unknown=examples, **paper)
-    assert detector.model.settings.curvature != 1
+    assert detector.variant.scorer.curvature != 1
     assert detector.embed(few[0][:2]).shape == (2, 128)
     assert auroc(detector.score(known[0]), detector.score(unknown[0][40:])) > 0.6
 
@@ -128,13 +130,15 @@ def test_weights_from_a_timm_file(fit, few, tmp_path):
     assert local.path.read_bytes() == fit(*few, "b", steps=5).path.read_bytes()
 
 
-def test_weights_from_a_torchvision_file(fit, few, quality, tmp_path):
-    torch.manual_seed(0)
-    file = tmp_path / "squeezenet1_1-b8a52dc0.pth"
-    torch.save(torchvision.models.squeezenet1_1().state_dict(), file)
-    detector = fit(*few, backbone=str(file), effort="default")
-    assert detector.model.settings.backbone == "squeezenet1_1"
-    assert quality(detector) > 0.6  # even untrained filters see that much
+def test_weights_from_a_torchvision_file(fit, few, tmp_path):
+    network, file = torchvision.models.squeezenet1_1(), tmp_path / "squeezenet1_1-b8a52dc0.pth"
+    torch.save(network.state_dict(), file)
+    backbone, images = Backbone(str(file), 64), torch.rand(2, 3, 64, 64)
+    expected = network.features((images - backbone.mean) / backbone.std)
+    torch.testing.assert_close(backbone(images)[-1], expected)
+    assert (
+        fit(*few, backbone=str(file), effort="default").model.settings.backbone == "squeezenet1_1"
+    )
 
 
 @pytest.mark.parametrize(

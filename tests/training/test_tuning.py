@@ -74,6 +74,6 @@ def test_only_the_later_layers_change_and_all_end_frozen(digits, tmp_path, name)
 
 def test_only_a_large_set_is_tuned_more_gently_and_freely():
     backbone = Backbone(EFFORTS["default"].backbone, SIZE)
-    tiny, small, large = (tuning._manner(backbone, images) for images in (30, 1000, 10_000))
+    tiny, small, large = (tuning._tuning_for(backbone, images) for images in (30, 1000, 10_000))
     assert tiny == small
-    assert large.rate < small.rate and large.anchoring < small.anchoring
+    assert large.learning_rate < small.learning_rate and large.anchoring < small.anchoring
