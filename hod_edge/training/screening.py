@@ -12,6 +12,7 @@ from hod_edge.statistics.outliers import (
     MOST_STRAYS,
     conditions,
     isolation,
+    squared_distances,
     upper_fence,
     with_neighbours,
 )
@@ -20,6 +21,7 @@ from hod_edge.training.pretrained import PooledImages, head_recipe
 SCREENING_DECOYS = 500
 
 _CORE = 0.75  # of each group
+_UNLIKE = 0.8  # of the root-mean-square distance between two images of a group
 _FEWEST_TRIMMED = 8  # images of a group
 _REMOTE, _SUSPECT, _CERTAIN = 3.0, 3.0, 7.0  # spreads of `upper_fence`
 _DIM, _STEPS, _K, _BANK_SIZE = 16, 120, 5, 1 << 20
@@ -44,11 +46,11 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarr
     fold = Fold(pooled.encoded(encoder), training, np.flatnonzero(reference & core))
     builder = Builder(groups, _K, curvature=1.0, bank_size=_BANK_SIZE, rate=0.05)
     scores = builder.scorer(fold, builder.scale([fold])).score(fold.images.outputs)
-    high = scores > upper_fence(scores[reference], _SUSPECT)
+    high = (scores > upper_fence(scores[reference], _SUSPECT)) & _unlike_core(points, groups, core)
     high = with_neighbours(high, scores > np.quantile(scores[reference], 0.75), points, votes=3)
     # Many high scorers are rather a condition that lay too close to the rest to be split off.
-    worst = scores > np.quantile(scores, 1 - MOST_LEFT_OUT)
-    return groups, Screening(strays, strays | (high if high.mean() <= MOST_LEFT_OUT else worst))
+    high &= scores > np.quantile(scores, 1 - MOST_LEFT_OUT)
+    return groups, Screening(strays, strays | high)
 
 
 def _grouped(labels: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -75,3 +77,16 @@ def _core_and_strays(points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray
             distances = isolation(points[rows], min(company, len(rows) // 2))
             core[rows] = distances <= np.quantile(distances, _CORE)
     return core, if_few(strays)
+
+
+def _unlike_core(points: np.ndarray, groups: np.ndarray, core: np.ndarray) -> np.ndarray:
+    """Which images are about as far from every core image as two of their group are from each other.
+
+    A part at an angle that the core happens to lack scores high too, but has close relatives there.
+    """
+    pairs = np.array([2 * points[core & (groups == g)].var(0).sum() for g in np.unique(groups)])
+    unlike = ~core
+    unlike[~core] = (
+        squared_distances(points[~core], points[core]).min(1) > _UNLIKE**2 * pairs[groups[~core]]
+    )
+    return unlike

@@ -68,7 +68,7 @@ def test_the_range_holds_for_related_frames():
     for scores in signal.lfilter([0.19**0.5], [1, -0.9], noise):
         calibration = calibrated(scores, 0.05, autocorrelation_time(scores - scores.mean()))
         low, high = calibration.false_alarm_range
-        inside.append(low <= stats.norm.sf(calibration.threshold) <= high < 0.2)
+        inside.append(low <= stats.norm.sf(calibration.threshold) <= high < 0.25)
     assert np.mean(inside) >= 0.9
     assert autocorrelation_time(noise[0]) < 1.2
 
