@@ -64,6 +64,7 @@ def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool)
         encode(probe_images(stack.size)),
         HeldOut(replace(old.images, outputs=outputs), scores, old.weights),
         make_challenges(encode, stack.size, familiar),
+        fp32.stray_share,
     )
     same_challenges = make_challenges(CpuEncoder(fp32.graph), stack.size, familiar)
     if lost := lost_catch(replace(fp32, challenges=same_challenges), variant):

@@ -59,6 +59,7 @@ def test_int8_is_added_built_and_agrees(
     assert (int8.scorer.bank.tangents != fp32.scorer.bank.tangents).any()
     assert 0 < np.abs(int8.held_out.scores - fp32.held_out.scores).mean() < 0.03 * fp32.threshold
     assert int8.threshold == pytest.approx(fp32.threshold, rel=0.05)
+    assert int8.stray_share == fp32.stray_share
     assert int8.catch() == pytest.approx(fp32.catch(), abs=0.1)
     assert precisions(model) == ["int8", "fp16", "fp32"]
     assert Detector(model_copy).precision == "fp32"

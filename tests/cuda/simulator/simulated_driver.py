@@ -291,6 +291,7 @@ def install(folder, sanitizers=None):
 
     def compile_kernel(source, architecture, *options):
         options += (f"-I{kernel.PACKAGE}", f'-DSOURCE="{source}"', f"-DKERNEL={Path(source).stem}")
+        options += ("-U_FORTIFY_SOURCE",)  # which forbids jumping between stacks
         if sanitizers:
             options += (f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all")
             options += ("-ftls-model=initial-exec",)  # glibc's own way looks like a race

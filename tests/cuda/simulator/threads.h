@@ -1,6 +1,7 @@
 // The threads of one block. Sanitizers need real ones. Without them, coroutines that take turns at
 // the barriers are many times faster.
 #include <pthread.h>
+#include <setjmp.h>
 #include <ucontext.h>
 
 struct Index {
@@ -46,14 +47,14 @@ static void run_threads(unsigned count, void (*work)()) {
 #else
 
 struct Coroutine : Thread {
-  ucontext_t context;
+  jmp_buf resume;  // swapcontext would make a system call at every turn
   bool ready;
   Coroutine* next_waiting;
   alignas(64) char stack[kStackBytes];
 };
 
 static Coroutine coroutines[kMostThreads], *current;
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static Thread& self() { return *current; }
 
 struct Barrier {
@@ -64,25 +65,27 @@ struct Barrier {
     current->next_waiting = waiting, waiting = current;
     if (++arrived == count)
       for (arrived = 0; waiting; waiting = waiting->next_waiting) waiting->ready = true;
-    swapcontext(&current->context, &scheduler);
+    if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
   }
 };
 
 static void run_threads(unsigned count, void (*work)()) {
-  for (unsigned n = 0; n < count; ++n) {
-    Coroutine& each = coroutines[n];
-    each.thread.x = n, each.shares_memory = false, each.ready = true;
-    getcontext(&each.context);
-    each.context.uc_stack = {each.stack, 0, sizeof each.stack};
-    each.context.uc_link = &scheduler;
-    makecontext(&each.context, work, 0);
+  static void (*shared_work)();
+  shared_work = work;
+  for (current = coroutines; current < coroutines + count; ++current) {
+    current->thread.x = current - coroutines, current->shares_memory = current->ready = false;
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {current->stack, 0, sizeof current->stack};
+    makecontext(&start, [] { shared_work(), _longjmp(scheduler, 1); }, 0);
+    if (!_setjmp(scheduler)) setcontext(&start);
   }
-  for (bool any = true; any;) {
+  for (volatile bool any = true; any;) {
     any = false;
     for (current = coroutines; current < coroutines + count; ++current)
       if (current->ready) {
         any = true, current->ready = false;
-        swapcontext(&scheduler, &current->context);
+        if (!_setjmp(scheduler)) _longjmp(current->resume, 1);
       }
   }
 }
