@@ -1,0 +1,13 @@
+import pytest
+
+from hod_edge.data.sources import from_arrays
+
+
+@pytest.fixture(scope="session")
+def bags(unknown):
+    return unknown[0][unknown[1] == "bag"]
+
+
+@pytest.fixture(scope="session")
+def as_class():
+    return lambda images, label="normal": from_arrays(images, [label] * len(images))
