@@ -20,10 +20,7 @@ def make_challenges(encode: Encode, size: int, familiar: np.ndarray | None = Non
     """Blank frames, foreign scenes and, if there are `familiar` images, altered copies of those."""
     rng = np.random.default_rng(0)
     blanks = zip((0, 3, 10, 90, 170, 245, 252, 255), (0, 1, 3, 2, 2, 3, 1, 0), strict=True)
-    foreign = [_dead_leaves(rng, size, grey=n % 4 == 0) for n in range(28)]
-    foreign += [
-        resize(rng.integers(256, size=(n, n, 3), dtype=np.uint8), size) for n in (4, 16, 64, size)
-    ]
+    foreign = foreign_scenes(size)
     images = {
         BLANK: [rng.normal(level, noise, (size, size, 3)).clip(0, 255) for level, noise in blanks],
         FOREIGN: foreign,
@@ -32,6 +29,13 @@ def make_challenges(encode: Encode, size: int, familiar: np.ndarray | None = Non
     every = np.array([image for own in images.values() for image in own]).astype(np.uint8)
     outputs = Outputs.joined(map(encode, np.split(every, range(16, len(every), 16))))
     return Challenges(outputs, np.repeat(list(images), [len(own) for own in images.values()]))
+
+
+def foreign_scenes(size: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    noise = [rng.integers(256, size=(n, n, 3), dtype=np.uint8) for n in (4, 16, 64, size)]
+    scenes = [_dead_leaves(rng, size, grey=n % 4 == 0) for n in range(28)]
+    return [resize(image, size) for image in (*scenes, *noise)]
 
 
 def blind_spots(variant: Variant) -> str:
@@ -64,7 +68,7 @@ def _dead_leaves(rng: np.random.Generator, size: int, grey: bool) -> np.ndarray:
         colour = (tint + rng.normal(0, 50) + rng.normal(0, 25, 3)).clip(0, 255).astype(int)
         shape = draw.ellipse if rng.random() < 0.6 else draw.rectangle
         shape([*(centre - half), *(centre + half)], tuple(colour))
-    return resize(np.atleast_3d(np.asarray(canvas.convert("L") if grey else canvas)), size)
+    return np.atleast_3d(np.asarray(canvas.convert("L") if grey else canvas))
 
 
 def _altered(images: np.ndarray, foreign: list[np.ndarray]) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ from hod_edge.data.stack import ImageStack
 from hod_edge.model.model import Encoded
 from hod_edge.progress import progress_bar
 from hod_edge.scoring.outputs import Outputs
-from hod_edge.training.augment import float_batches
+from hod_edge.training.augment import float_batches, to_float
 from hod_edge.training.decoys import DECOYS, decoy_classes
 from hod_edge.training.encoder import Encoder, Pooled, Standardise
 from hod_edge.training.heads import LorentzHead
@@ -43,7 +43,7 @@ class PooledImages:
         unknown: ImageStack | None,
         progress: bool,
     ) -> None:
-        self._stack, self._unknown = stack, unknown
+        self._pooled, self._stack, self._unknown = pooled, stack, unknown
         batches = float_batches(stack, np.arange(len(stack)), "Encoding" if progress else None)
         parts = [torch.cat(part) for part in zip(*map(pooled.parts, batches), strict=True)]
         self._images, self._widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
@@ -64,9 +64,12 @@ class PooledImages:
         return Standardise(self._images, self._widths)(self._images).numpy()
 
     def encoded(self, encoder: Encoder) -> Encoded:
-        with torch.no_grad():
-            outputs = Outputs.named(**{k: v.numpy() for k, v in encoder(self._images).items()})
-        return Encoded(outputs, self._stack.labels, self._stack.names, self._stack.hashes)
+        stack = self._stack
+        return Encoded(_outputs(encoder, self._images), stack.labels, stack.names, stack.hashes)
+
+    def outputs(self, encoder: Encoder, images: np.ndarray) -> Outputs:
+        """Of other `images` than the stack's."""
+        return _outputs(encoder, self._pooled(to_float(torch.from_numpy(images))))
 
     def default_encoder(
         self, rows: np.ndarray, groups: np.ndarray, dim: int, recipe: Recipe
@@ -94,6 +97,11 @@ class PooledImages:
         classes = _numbered(self._stack.labels[rows])
         pool = Pool(standardise(self._images[rows]), classes, _REAL_PAIRS + _DECOY_PAIRS)
         return Encoder(standardise, _trained_head([pool], dim, recipe)).eval()
+
+
+@torch.no_grad()
+def _outputs(encoder: Encoder, vectors: Tensor) -> Outputs:
+    return Outputs.named(**{name: values.numpy() for name, values in encoder(vectors).items()})
 
 
 def _numbered(labels: np.ndarray) -> Tensor:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from hod_edge.bank.building import Builder, Fold, Screening
+from hod_edge.bank.challenges import foreign_scenes
 from hod_edge.bank.strays import MOST_LEFT_OUT, if_few
 from hod_edge.data.folds import block_numbers
 from hod_edge.data.stack import ImageStack
@@ -22,6 +23,7 @@ SCREENING_DECOYS = 500
 
 _CORE = 0.75  # of each group
 _UNLIKE = 0.8  # of the root-mean-square distance between two images of a group
+_FOREIGN, _NEARLY_FOREIGN = 0.75, 0.6  # of a foreign scene's score
 _FEWEST_TRIMMED = 8  # images of a group
 _REMOTE, _SUSPECT, _CERTAIN = 3.0, 3.0, 7.0  # spreads of `upper_fence`
 _DIM, _STEPS, _K, _BANK_SIZE = 16, 120, 5, 1 << 20
@@ -32,7 +34,8 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarr
 
     Distances in the backbone's own space find the plainest strays. Where the classes vary a lot,
     wrong scenes lie no further out than some familiar images do, and only a trained head tells.
-    So a small detector is fitted on the core of each group, and what it scores high is suspect.
+    So a small detector is fitted on the core of each group, and what it scores almost as high
+    as a foreign scene is suspect.
     """
     points = pooled.standardised()
     groups = _grouped(stack.labels, conditions(points))
@@ -45,9 +48,12 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarr
     encoder = pooled.default_encoder(training, groups, _DIM, head_recipe(_STEPS, seed))
     fold = Fold(pooled.encoded(encoder), training, np.flatnonzero(reference & core))
     builder = Builder(groups, _K, curvature=1.0, bank_size=_BANK_SIZE, rate=0.05)
-    scores = builder.scorer(fold, builder.scale([fold])).score(fold.images.outputs)
-    high = (scores > upper_fence(scores[reference], _SUSPECT)) & _unlike_core(points, groups, core)
-    high = with_neighbours(high, scores > np.quantile(scores[reference], 0.75), points, votes=3)
+    scorer = builder.scorer(fold, builder.scale([fold]))
+    scores = scorer.score(fold.images.outputs)
+    foreign = np.median(scorer.score(pooled.outputs(encoder, np.array(foreign_scenes(stack.size)))))
+    high = scores > max(upper_fence(scores[reference], _SUSPECT), _FOREIGN * foreign)
+    high &= _unlike_core(points, groups, core)
+    high = with_neighbours(high, scores > _NEARLY_FOREIGN * foreign, points, votes=3)
     # Many high scorers are rather a condition that lay too close to the rest to be split off.
     high &= scores > np.quantile(scores, 1 - MOST_LEFT_OUT)
     return groups, Screening(strays, strays | high)
