@@ -156,7 +156,7 @@ def many_updates(problem: Problem, trial: Trial, data: Path) -> Iterator[Row]:
 def ranges(data: Path, trial: Trial) -> Iterator[Row]:
     """Fit on one stretch of a recording or a folder, and count false alarms on all the rest."""
     rng = np.random.default_rng(trial.seed)
-    sources = {
+    sources: dict[str, tuple[list[Sample], tuple[int, ...]]] = {
         "vtest.avi": (frames_of(data / "video/vtest.avi"), (100, 150, 200, 300, 400, 500, 600) * 2)
     }
     sources["cup.mp4"] = frames_of(data / "video/cup.mp4"), (100, 150)

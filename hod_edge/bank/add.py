@@ -64,10 +64,9 @@ def bank_add(
             )
     strays.warn_of(left_out)
     had, has = (version.fp32.scorer.bank.additions for version in (old, new))
-    held_out = len(new.fp32.held_out) - len(old.fp32.held_out)
     counts = {
-        "added": len(rows) - held_out,
-        "held_out": held_out,
+        "added": len(rows),
+        "held_out": len(new.fp32.held_out) - len(old.fp32.held_out),
         "skipped": len(stack) + stack.repeats - len(rows) - len(left_out),
         "strays": len(left_out),
         "unreadable": len(stack.unreadable),
@@ -79,7 +78,11 @@ def bank_add(
 
 def _strays(variant: Variant, images: Encoded, thumbnails: np.ndarray) -> np.ndarray:
     scores = variant.scorer.score(images.outputs)
-    return strays.blank(thumbnails) | strays.gross(scores, variant) | strays.isolated(images)
+    return (
+        strays.blank(thumbnails, images.labels)
+        | strays.gross(scores, variant)
+        | strays.isolated(images)
+    )
 
 
 def _labels(model: Model, images: Encoded, label: str | None, data: Data) -> np.ndarray:
@@ -110,7 +113,7 @@ def _look_known(variant: Variant, images: Encoded) -> bool:
 
 def _added(model: Model, name: str, images: Encoded, thumbnails: np.ndarray) -> Variant:
     old = model.variants[name]
-    scorer = within_limits(taught(old, images), model.settings.bank_size, old.scorer)
+    scorer = within_limits(taught(old, images), model.settings.bank_size)
     new = with_scorer(old, scorer, images.hashes)
     for label in np.setdiff1d(images.labels, model.classes):
         if len(rows := np.flatnonzero(images.labels == label)) > _FEW:

@@ -44,7 +44,8 @@ def calibrate(
             rows = _usable_rows(old, stack, rate)
             encoded = updater.encode(stack, rows, device, "Calibrating" if progress else None)
         scores = _fair_scores(old.fp32, encoded["fp32"])
-        stray = strays.blank(stack.thumbnails[rows]) | strays.gross(scores, old.fp32)
+        stray = strays.blank(stack.thumbnails[rows], stack.labels[rows])
+        stray[~stray] = strays.gross(scores[~stray], old.fp32)
         images, thumbnails = encoded["fp32"][~stray], stack.thumbnails[rows[~stray]]
         # An image without a class takes its nearest reference's, and leaves when that class does.
         known = np.isin(images.labels, old.classes)

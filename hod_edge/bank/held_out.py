@@ -42,7 +42,7 @@ def recalibrated(
     changed = exceeds_rate(fresh.scores > variant.threshold, old_rate, 0.001)
     if replacing := changed or fresh.weights.sum() >= _ENOUGH_ALONE:
         old = old[~np.isin(old.images.labels, fresh.images.labels)]
-    room = max(len(variant.held_out), _POOL) - len(fresh)
+    room = _POOL if replacing else max(len(variant.held_out), _POOL) - len(fresh)
     pooled = old[spread(len(old), room)] + fresh
     share = variant.stray_share + (stray_share - variant.stray_share) * len(fresh) / len(pooled)
     after = with_held_out(replace(variant, stray_share=share), pooled, rate)

@@ -12,15 +12,21 @@ from hod_edge.statistics.outliers import MOST_STRAYS, isolation, upper_fence
 
 MOST_LEFT_OUT = 0.1  # of the data
 
-_BLANK_LEVELS = 8  # from black or from white
+_FLAT = 8  # levels of 255
 _NAMED = 20
 
 
-def blank(thumbnails: np.ndarray) -> np.ndarray:
-    """Which are all black or all white, as when a camera starts or fails, unless most are."""
-    values = thumbnails.reshape(len(thumbnails), -1)
-    found = (values.max(1) <= _BLANK_LEVELS) | (values.min(1) >= 255 - _BLANK_LEVELS)
-    return found & (found.mean() <= 0.5)
+def blank(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which show nothing but perhaps a caption, as when a lens is covered, unless most do."""
+    values = thumbnails.reshape(len(thumbnails), -1, 3)
+    low, high = np.quantile(values, [0.1, 0.9], axis=1)
+    found = (values.max((1, 2)) <= _FLAT) | (values.min((1, 2)) >= 255 - _FLAT)
+    found &= found.mean() <= 0.5
+    contrasts = (high - low).max(1)
+    for label in np.unique(labels):  # some classes, such as sheet metal, are nearly flat
+        own = contrasts[labels == label]
+        found[labels == label] |= own < min(_FLAT, np.median(own) / 16)
+    return found
 
 
 def gross(scores: np.ndarray, variant: Variant) -> np.ndarray:

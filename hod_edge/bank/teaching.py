@@ -17,10 +17,11 @@ from hod_edge.model.model import Encoded, Variant
 from hod_edge.scoring.novelty import FITTED, Cluster, ball, gaussian
 from hod_edge.scoring.scorer import Bank, Scorer
 from hod_edge.search.selection import spread
-from hod_edge.statistics.outliers import bisect
+from hod_edge.statistics.outliers import bisect, upper_fence
 
 _FEWEST_FOR_A_GAUSSIAN = 8  # images; fewer cannot show how their kind varies
 _NEARLY_FLAGGED = 0.9  # of the threshold
+_CONDITION = 3.0  # spreads of `upper_fence`, over the held-out scores
 _RIM = 0.12  # of a cluster's radius, over which its height rises by one threshold
 _BALL = 0.3  # of the way to the nearest thing that it must not take in
 _FOLDS = 5
@@ -33,19 +34,23 @@ Addition = tuple[Cluster | None, Encoded]  # no cluster without a novelty coordi
 def taught(variant: Variant, images: Encoded) -> Scorer:
     """The variant's scorer, changed so as to accept `images` at the same threshold.
 
-    Images that it accepts already add nothing, unless their class is new. The others are covered by
-    Gaussians where they lie apart from what is familiar, and else each by a small ball.
+    A new class or condition is covered by Gaussians, and what is still flagged by small balls. A
+    Gaussian around the mere tail of a known class would take in its look-alikes too.
     """
     scorer, limit = variant.scorer, _NEARLY_FLAGGED * variant.threshold
+    far = max(upper_fence(variant.held_out.scores, _CONDITION), variant.threshold)
     for label in np.unique(images.labels).tolist():
         own, is_new = images[images.labels == label], label not in scorer.bank.labels
-        own = own if is_new else own[scorer.score(own.outputs) > limit]
-        scorer = _extended(scorer, list(_gaussians(variant, own, is_new)), variant.threshold)
-        if len(own) and label in scorer.bank.labels:
+        scores = scorer.score(own.outputs)
+        if is_new or np.median(scores) > far:
+            covered = own if is_new else own[scores > limit]
+            scorer = _extended(
+                scorer, list(_gaussians(variant, covered, is_new)), variant.threshold
+            )
+        if label in scorer.bank.labels:
             own = own[scorer.score(own.outputs) > limit]
-        scorer = _extended(
-            scorer, list(islice(_balls(variant, own), _MOST_BALLS)), variant.threshold
-        )
+        balls = islice(_balls(variant, own), _MOST_BALLS)
+        scorer = _extended(scorer, list(balls), variant.threshold)
     return scorer
 
 

@@ -33,7 +33,7 @@ def isolation(points: np.ndarray, company: int) -> np.ndarray:
 def with_neighbours(
     marked: np.ndarray, candidates: np.ndarray, points: np.ndarray, votes: int
 ) -> np.ndarray:
-    """`marked`, grown by the `candidates` with `votes` marks among their five nearest neighbours."""
+    """`marked`, grown by the `candidates` with `votes` marks among their five nearest points."""
     marked, rows = marked.copy(), np.flatnonzero(candidates & ~marked)
     neighbours = squared_distances(points[rows], points).argsort(1)[:, 1:6]
     for _ in range(3):

@@ -40,7 +40,10 @@ def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
                     f"{unknown.names[both][0]} is among both the known and the unknown images. "
                     "Remove it from one of them."
                 )
-        left_out, most = strays.blank(whole.thumbnails), EFFORTS[options.effort].most_images
+        left_out, most = (
+            strays.blank(whole.thumbnails, whole.labels),
+            EFFORTS[options.effort].most_images,
+        )
         rows = usable_rows(
             whole, ~left_out, None if options.preset else most, options.false_alarm_rate
         )

@@ -64,7 +64,7 @@ def from_pretrained(
         return pooled.default_encoder(rows, groups, options.dim, head_recipe(steps, options.seed))
 
     if tunes or len(stack) > _MOST_TO_CROSS_VALIDATE or options.chooses_k:
-        held, evidence = holdout(stack.thumbnails, groups, rate, options.seed), None
+        held, evidence = holdout(stack, groups, rate, options.seed), None
         training = np.setdiff1d(every[~screening.suspects], held)
     else:
         evidence = _cross_validated(top, pooled, builder, screening, stack, progress)
@@ -84,7 +84,7 @@ def from_scratch(stack: ImageStack, options: FitOptions, progress: bool) -> Trai
     from hod_edge.training.scratch import train_hod
 
     classes = np.unique(stack.labels, return_inverse=True)[1]
-    held = holdout(stack.thumbnails, classes, options.false_alarm_rate, options.seed)
+    held = holdout(stack, classes, options.false_alarm_rate, options.seed)
     training = np.delete(np.arange(len(stack)), held)
     names = ("backbone", "dim", "steps", "seed", "alpha", "sigma", "start", "checkpoint")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
@@ -111,7 +111,7 @@ def _cross_validated(
     stack: ImageStack,
     progress: bool,
 ) -> Evidence:
-    folds, parts = [], cross_validation(stack.thumbnails, builder.groups, builder.rate)
+    folds, parts = [], cross_validation(stack, builder.groups, builder.rate)
     for held in progress_bar(parts, "Cross-validating" if progress else None):
         training = np.setdiff1d(np.flatnonzero(~screening.suspects), held)
         folds.append(Fold(pooled.encoded(top(training)), training, held))

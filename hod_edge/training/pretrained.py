@@ -88,7 +88,7 @@ class PooledImages:
         if self._unknown is not None:
             kinds = -1 - _numbered(self._unknown.labels)
             pools.append(Pool(standardise(self._examples), kinds, _UNKNOWN_PAIRS))
-        whitening = Whitening(images, classes[rows], torch.cat(decoys))
+        whitening = Whitening(images, _numbered(groups[rows]), torch.cat(decoys))
         return Encoder(standardise, _trained_head(pools, dim - 1, recipe), whitening).eval()
 
     def hod_encoder(self, rows: np.ndarray, dim: int, recipe: Recipe) -> Encoder:

@@ -86,11 +86,12 @@ def _core_and_strays(points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray
 
 
 def _unlike_core(points: np.ndarray, groups: np.ndarray, core: np.ndarray) -> np.ndarray:
-    """Which images are about as far from every core image as two of their group are from each other.
+    """Which images are about as far from the core as two of their group are from each other.
 
     A part at an angle that the core happens to lack scores high too, but has close relatives there.
     """
-    pairs = np.array([2 * points[core & (groups == g)].var(0).sum() for g in np.unique(groups)])
+    members = (points[core & (groups == group)] for group in np.unique(groups))
+    pairs = np.array([2 * own.var(0).sum() if len(own) else 0 for own in members])
     unlike = ~core
     unlike[~core] = (
         squared_distances(points[~core], points[core]).min(1) > _UNLIKE**2 * pairs[groups[~core]]

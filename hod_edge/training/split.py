@@ -33,16 +33,21 @@ def usable_rows(stack: ImageStack, usable: np.ndarray, most: int | None, rate: f
     ]
 
 
-def cross_validation(thumbnails: np.ndarray, groups: np.ndarray, rate: float) -> list[np.ndarray]:
-    """The rows that each fold holds out: consecutive fifths of every group."""
-    blocks = block_numbers(thumbnails, groups, _FOLDS)
+def cross_validation(stack: ImageStack, groups: np.ndarray, rate: float) -> list[np.ndarray]:
+    """The rows that each fold holds out: a fifth of every group.
+
+    Images without classes may be one recording, so theirs is one stretch. Others' is two.
+    """
+    stretches = 1 if len(np.unique(stack.labels)) == 1 else 2
+    blocks = block_numbers(stack.thumbnails, groups, stretches * _FOLDS)
+    blocks[blocks >= 0] %= _FOLDS
     _check_enough(int((blocks >= 0).sum()), len(groups), rate)
     return [np.flatnonzero(blocks == block) for block in np.unique(blocks[blocks >= 0])]
 
 
-def holdout(thumbnails: np.ndarray, groups: np.ndarray, rate: float, seed: int) -> np.ndarray:
+def holdout(stack: ImageStack, groups: np.ndarray, rate: float, seed: int) -> np.ndarray:
     """The rows of a few blocks of every group: a quarter, or as many as `rate` needs."""
-    blocks = block_numbers(thumbnails, groups, _BLOCKS)
+    blocks = block_numbers(stack.thumbnails, groups, _BLOCKS)
     order = 1 + np.random.default_rng(seed).permutation(_BLOCKS - 1)  # every group keeps its first
     most = max(_MOST_HELD_OUT, 2 * images_needed(rate))
     usual = min(_HELD_BLOCKS, -(-most * _BLOCKS // len(groups)))

@@ -39,7 +39,7 @@ def test_a_new_class_admits_nothing_else(model_copy, known, unknown, as_class, f
     assert flagged(model_copy, tiles[100:150]) > 0.8 and caught > 0.7
 
     update = bank_add(model_copy, as_class(tiles[:100], "tiled"))
-    assert update.images["added"] + update.images["held_out"] + update.images["strays"] == 100
+    assert update.images["added"] + update.images["strays"] == 100
     assert per_class(update.after)["tiled"]["held_out"] >= 18
     assert flagged(model_copy, tiles[100:]) <= 0.2
     assert flagged(model_copy, wrong) >= caught - 0.02

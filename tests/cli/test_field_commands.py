@@ -54,7 +54,7 @@ def test_teach_calibrate_forget_undo(tiny, tmp_path, unknown, write_folder):
     assert "not measured" in run("info", tiny)
     bags = write_folder(tmp_path / "new", unknown[0][unknown[1] == "bag"][:50])
     output = run("bank", "add", tiny, bags, "--label", "bag", "--force")
-    assert "40 added, 10 held out" in output and "expect" in output and "of blank frames" in output
+    assert "50 added, 10 held out" in output and "expect" in output and "of blank frames" in output
     assert "unchanged" in run("bank", "add", tiny, bags)
 
     output = run("calibrate", tiny, sample.TEST, "--false-alarm-rate", 0.1, "--json")

@@ -29,17 +29,17 @@ def test_near_copies_stay_in_one_block(training, seed):
 def test_a_slow_pan_is_cut_into_consecutive_fifths(training):
     strip = np.hstack(training[0][:8])
     stack = stack_of([strip[:, x : x + 112] for x in range(100)], ["a"] * 100)
-    folds = cross_validation(stack.thumbnails, stack.labels, 0.05)
+    folds = cross_validation(stack, stack.labels, 0.05)
     assert [list(fold) for fold in folds] == np.arange(100).reshape(5, 20).tolist()
 
 
 def test_every_class_is_held_out_in_proportion(training):
     stack = stack_of(training[0][:600], [*training[1][:598], "rare", "rare"])
-    held = stack.labels[holdout(stack.thumbnails, stack.labels, 0.05, seed=0)]
+    held = stack.labels[holdout(stack, stack.labels, 0.05, seed=0)]
     assert "rare" not in held
     for label in set(training[1]):
         assert 0.18 < (held == label).sum() / (stack.labels == label).sum() < 0.32
-    assert 250 <= len(holdout(stack.thumbnails, stack.labels, 0.004, seed=0)) < 350
+    assert 250 <= len(holdout(stack, stack.labels, 0.004, seed=0)) < 350
 
 
 def test_a_large_set_is_sampled_without_losing_a_class(training):
