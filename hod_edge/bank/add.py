@@ -81,7 +81,7 @@ def _strays(variant: Variant, images: Encoded, thumbnails: np.ndarray) -> np.nda
     return (
         strays.blank(thumbnails, images.labels)
         | strays.gross(scores, variant)
-        | strays.isolated(images)
+        | strays.isolated(images) & strays.as_foreign(scores, variant)
     )
 
 

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hod_edge.bank.challenges import FOREIGN
 from hod_edge.errors import HodWarning
 from hod_edge.model.model import Encoded, Variant
 from hod_edge.statistics.outliers import MOST_STRAYS, isolation, upper_fence
 
 MOST_LEFT_OUT = 0.1  # of the data
+FOREIGN_SHARE = 0.75  # of a foreign scene's score, which a stray's must reach
 
 _FLAT = 8  # levels of 255
 _NAMED = 20
@@ -32,7 +34,12 @@ def blank(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def gross(scores: np.ndarray, variant: Variant) -> np.ndarray:
     """Which of a batch's `scores` lie far above both its others and the model's held-out ones."""
     fence = max(upper_fence(scores), upper_fence(variant.held_out.scores), variant.threshold)
-    return if_few(scores > fence)
+    return if_few((scores > fence) & as_foreign(scores, variant))
+
+
+def as_foreign(scores: np.ndarray, variant: Variant) -> np.ndarray:
+    foreign = variant.challenges.outputs[variant.challenges.kinds == FOREIGN]
+    return scores > FOREIGN_SHARE * np.median(variant.scorer.score(foreign))
 
 
 def isolated(images: Encoded) -> np.ndarray:

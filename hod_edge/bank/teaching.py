@@ -22,6 +22,7 @@ from hod_edge.statistics.outliers import bisect, upper_fence
 _FEWEST_FOR_A_GAUSSIAN = 8  # images; fewer cannot show how their kind varies
 _NEARLY_FLAGGED = 0.9  # of the threshold
 _CONDITION = 3.0  # spreads of `upper_fence`, over the held-out scores
+_APART = 1.5  # radii from a condition's mean to the nearest familiar image, at least
 _RIM = 0.12  # of a cluster's radius, over which its height rises by one threshold
 _BALL = 0.3  # of the way to the nearest thing that it must not take in
 _FOLDS = 5
@@ -68,7 +69,8 @@ def _gaussians(variant: Variant, images: Encoded, is_new: bool) -> Iterator[Addi
     cluster, held_out = _sized_gaussian(images)
     clearance = cluster.distances(_to_keep_out(variant)).min(initial=np.inf) / (1 + _RIM)
     cluster = replace(cluster, radius=min(cluster.radius, float(clearance)))
-    shared = _share_inside(variant, cluster, images)
+    reach = cluster.radius * (1 if is_new else _APART)
+    shared = _share_inside(variant, replace(cluster, radius=reach), images)
     if cluster.radius < np.median(held_out) or (shared and not is_new):
         for half in bisect(images.outputs.features):
             yield from _gaussians(variant, images[half], is_new)

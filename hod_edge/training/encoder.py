@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.whitening import Whitening
 
+_DAMPED = 32  # directions
+
 
 class Pooled(nn.Module):
     """Images in [0, 1] -> statistics of the feature maps at several depths, as one vector.
@@ -58,6 +60,28 @@ class Standardise(nn.Module):
 
     def forward(self, pooled: Tensor) -> Tensor:
         return (pooled - self.mean) * self.scale
+
+
+class Dampen(nn.Module):
+    """Shrinks the directions that compression moves images in, if they hardly vary otherwise.
+
+    A fixed camera's frames can differ so little that saving one as a JPEG would count as a change.
+    Along each principal axis of the `moves`, the gain is a Wiener filter's: v / (v + 100 m), for
+    the training images' variance v and the moves' mean square m.
+    """
+
+    axes: Tensor
+    losses: Tensor
+
+    def __init__(self, training: Tensor, moves: Tensor) -> None:
+        super().__init__()
+        _, lengths, axes = torch.linalg.svd(moves, full_matrices=False)
+        noise = 100 * lengths[:_DAMPED].square() / len(moves)
+        self.register_buffer("axes", axes[:_DAMPED].contiguous())
+        self.register_buffer("losses", noise / (noise + (training @ self.axes.T).var(0) + 1e-12))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors - (vectors @ self.axes.T * self.losses) @ self.axes
 
 
 class Encoder(nn.Module):

@@ -1,18 +1,21 @@
 """Training what follows a backbone on its cached output, which takes about a second each time."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from hod_edge.data.stack import ImageStack
 from hod_edge.model.model import Encoded
 from hod_edge.progress import progress_bar
 from hod_edge.scoring.outputs import Outputs
+from hod_edge.search.selection import spread
 from hod_edge.training.augment import float_batches, to_float
 from hod_edge.training.decoys import DECOYS, decoy_classes
-from hod_edge.training.encoder import Encoder, Pooled, Standardise
+from hod_edge.training.encoder import Dampen, Encoder, Pooled, Standardise
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
@@ -25,6 +28,7 @@ _HIDDEN = 256
 _MAX_RADIUS = 1.0
 _TEMPERATURE = 0.2
 _DROPOUT = 0.5
+_COMPRESSED = 128  # images
 _REAL_PAIRS, _DECOY_PAIRS, _UNKNOWN_PAIRS = 26, 38, 8  # in a batch
 
 
@@ -55,6 +59,8 @@ class PooledImages:
                 pooled(images.contiguous(memory_format=torch.channels_last)) for images in altered
             ]
             self._decoys.append((rows, torch.cat(vectors)))
+        rows = sources[spread(len(sources), _COMPRESSED)]
+        self._moves = self._vectors(_compressed(stack[rows])) - self._images[rows]
         if unknown is not None:
             self._examples = torch.cat(
                 [*map(pooled, float_batches(unknown, np.arange(len(unknown))))]
@@ -69,17 +75,19 @@ class PooledImages:
 
     def outputs(self, encoder: Encoder, images: np.ndarray) -> Outputs:
         """Of other `images` than the stack's."""
-        return _outputs(encoder, self._pooled(to_float(torch.from_numpy(images))))
+        return _outputs(encoder, self._vectors(images))
 
     def default_encoder(
         self, rows: np.ndarray, groups: np.ndarray, dim: int, recipe: Recipe
     ) -> Encoder:
         """Of pooled vectors, trained on `rows` and their decoys to tell their `groups` apart."""
         standardise, classes = Standardise(self._images[rows], self._widths), _numbered(groups)
-        images, decoys, labels = standardise(self._images[rows]), [], []
+        dampen = Dampen(standardise(self._images[rows]), self._moves * standardise.scale)
+        body = nn.Sequential(standardise, dampen)
+        images, decoys, labels = body(self._images[rows]), [], []
         for kind, (sources, vectors) in enumerate(self._decoys):
             own = np.isin(sources, rows)
-            decoys.append(standardise(vectors[torch.from_numpy(own)]))
+            decoys.append(body(vectors[torch.from_numpy(own)]))
             labels.append(decoy_classes(classes[sources[own]], kind, int(classes.max()) + 1))
         pools = [
             Pool(images, classes[rows], _REAL_PAIRS),
@@ -87,9 +95,9 @@ class PooledImages:
         ]
         if self._unknown is not None:
             kinds = -1 - _numbered(self._unknown.labels)
-            pools.append(Pool(standardise(self._examples), kinds, _UNKNOWN_PAIRS))
+            pools.append(Pool(body(self._examples), kinds, _UNKNOWN_PAIRS))
         whitening = Whitening(images, _numbered(groups[rows]), torch.cat(decoys))
-        return Encoder(standardise, _trained_head(pools, dim - 1, recipe), whitening).eval()
+        return Encoder(body, _trained_head(pools, dim - 1, recipe), whitening).eval()
 
     def hod_encoder(self, rows: np.ndarray, dim: int, recipe: Recipe) -> Encoder:
         """The paper's loss alone, on the user's classes."""
@@ -97,6 +105,17 @@ class PooledImages:
         classes = _numbered(self._stack.labels[rows])
         pool = Pool(standardise(self._images[rows]), classes, _REAL_PAIRS + _DECOY_PAIRS)
         return Encoder(standardise, _trained_head([pool], dim, recipe)).eval()
+
+    def _vectors(self, images: np.ndarray) -> Tensor:
+        return torch.cat([self._pooled(to_float(b)) for b in torch.from_numpy(images).split(16)])
+
+
+def _compressed(images: np.ndarray) -> np.ndarray:
+    copies = []
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=90 + number % 10)
+        copies.append(np.asarray(Image.open(file)))
+    return np.array(copies)
 
 
 @torch.no_grad()

@@ -1,8 +1,11 @@
 """Fits on data as people have it: with strays, a night, few images, a raw sensor."""
 
+import io
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import hod_edge
 from hod_edge import HodError, HodWarning
@@ -121,3 +124,33 @@ def test_a_blind_fit_fails_and_with_other_settings_says_what_passes(fit, tmp_pat
 def test_no_class_is_called_unknown(fit, training):
     with pytest.raises(HodError, match="label of flagged frames"):
         fit(training[0][:40], ["unknown", "a"] * 20)
+
+
+@pytest.mark.parametrize("level", [20, 128])
+def test_a_lens_that_is_often_covered_stays_unfamiliar(fit, views, level):
+    covered = np.random.default_rng(0).normal(level, 3, (40, 64, 64, 3)).astype(np.uint8)
+    covered[:, :4, :20] = 255  # a timestamp
+    detector = fit([*views(100), *covered[:20]])
+    assert share(detector, covered[20:]) == 1 and len(detector.model.strays) >= 20
+
+
+def test_a_tiny_class_with_strays_in_it_fits(fit, training, known, photo_crops):
+    images = [*training[0][:90], *photo_crops("china", 2), training[0][90]]
+    detector = fit(images, [*training[1][:90], *["mixed"] * 3])
+    assert share(detector, known[0]) < 0.2 and share(detector, photo_crops("flower", 10)) == 1
+
+
+def test_dusk_can_be_taught_and_an_object_at_dusk_still_shows(fit, views, visited):
+    detector, fresh = fit(views(100)), night(views(50, seed=1))
+    assert share(detector, fresh) == 1
+    hod_edge.bank_add(detector.path, from_arrays(night(views(50, seed=3)), ["a"] * 50))
+    assert detector.reload() and share(detector, fresh) < 0.2
+    assert share(detector, visited) == 1 and share(detector, night(visited)) > 0.8
+
+
+def test_a_jpeg_of_a_familiar_frame_is_familiar(fit, views):
+    def saved(frame):
+        Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=95)
+        return Image.open(file)
+
+    assert share(fit(views(100)), map(saved, views(60, seed=1))) < 0.15
