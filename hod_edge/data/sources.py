@@ -33,11 +33,10 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """Images not yet decoded. `in_time_order` says that they are the frames of one recording."""
+    """Images not yet decoded. Within a class, their order is taken for that in time."""
 
     samples: Iterable[Sample]  # may be gone through more than once
     count: int | None
-    in_time_order: bool = False
     is_sample: bool = False  # the embedded one, which makes a model a demo
     parts: tuple["Source", ...] = ()  # the videos and runs of images that a folder joins
 
@@ -137,7 +136,7 @@ def _video(path: Path) -> Source:
         for frame in recording.spread():
             yield _sample(f"{path.name}#{frame.number}", ONE_CLASS, frame.pixels)
 
-    return Source(_Stream(samples), min(recording.length, MOST_FRAMES), in_time_order=True)
+    return Source(_Stream(samples), min(recording.length, MOST_FRAMES))
 
 
 def _benchmark(name: str, split: str) -> Source:

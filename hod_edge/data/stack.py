@@ -102,7 +102,7 @@ class ImageStack:
 
     def __init__(self, data: Data, preprocessing: Preprocessing, *, progress: bool = False) -> None:
         source = open_source(data)
-        self.size, self.in_time_order = preprocessing.size, source.in_time_order
+        self.size = preprocessing.size
         self.unreadable: list[str] = []
         self.repeats = 0
         self._preprocessing, self._lock = preprocessing, threading.Lock()

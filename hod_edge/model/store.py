@@ -92,7 +92,10 @@ def undo(path: ModelPath) -> Model:
     with editing(path, create=bool(history(path))):
         if not (earlier := history(path)):
             raise HodError(f"There is nothing to undo: {slots[0]} does not exist.")
-        model = load_model(earlier[0])
+        try:
+            model = load_model(earlier[0])
+        except HodError as error:
+            raise HodError(f"{error} Or delete it, to undo to the version before.") from error
         if target.exists():
             with _copying(target, Path(f"{target}.undone")):
                 copy_access(target, earlier[0])

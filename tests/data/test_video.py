@@ -91,7 +91,7 @@ def test_short_video_gives_every_frame_at_its_time(tmp_path, monkeypatch, thread
     monkeypatch.chdir(tmp_path)
     path = path.rename(name)
     source = open_source(name)
-    assert source.in_time_order and source.count == 50
+    assert source.count == 50
     for _ in range(2):
         assert [(s.name, shown(s.load())) for s in source.samples] == [
             (f"{name}#{number}", number) for number in range(50)
