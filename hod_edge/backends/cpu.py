@@ -43,7 +43,7 @@ class CpuBackend:
         return replace(self, model=model)
 
     def close(self) -> None:
-        """Nothing outlives the object."""
+        self.encoder.release()
 
 
 class CpuEncoder:
@@ -61,6 +61,10 @@ class CpuEncoder:
         if not outputs.finite:  # NaN is above no threshold, so it would pass as familiar
             raise HodError(NOT_FINITE)
         return outputs
+
+    def release(self) -> None:
+        """Free the session's memory and threads. A later call makes a new one."""
+        self._session = None
 
     def _open(self) -> Any:
         import onnxruntime
@@ -83,7 +87,7 @@ def _abandon_sessions() -> None:
     """A child has none of a session's threads, and freeing the session would wait for them."""
     for encoder in _ENCODERS:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(encoder._session))
-        encoder._session = None
+        encoder.release()
 
 
 _ENCODERS: weakref.WeakSet[CpuEncoder] = weakref.WeakSet()
