@@ -162,6 +162,7 @@ def ranges(data: Path, trial: Trial) -> Iterator[Row]:
     sources["cup.mp4"] = frames_of(data / "video/cup.mp4"), (100, 150)
     for folder in sorted(data.glob("inspection/*/train")):
         samples = samples_of(folder) + samples_of(folder.parent / "test/good")
+        samples = [sample._replace(label=ONE_CLASS) for sample in samples]
         sources[folder.parent.name] = samples, (30, 60, len(samples) // 3, len(samples) // 2)
     for name, (samples, lengths) in sources.items():
         for length in lengths:

@@ -84,9 +84,9 @@ class Builder:
         if (~strays[rows]).sum() >= images_needed(self.rate):
             rows = rows[~strays[rows]]
         weights = evidence_weights(scores[rows], thumbnails[rows], self.groups[rows])
+        threshold = conformal_threshold(scores[rows], weights, self.rate)
         if len(folds) > 1:  # their encoders share most of their training images
             weights *= _CROSS_VALIDATED
-        threshold = conformal_threshold(scores[rows], weights, self.rate)
         learnable = ~strays & ~(suspects & (scores > threshold))
         return Evidence(scale, threshold, rows, scores[rows], weights, strays, learnable)
 

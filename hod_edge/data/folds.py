@@ -10,8 +10,10 @@ import numpy as np
 from hod_edge.statistics.outliers import squared_distances
 
 _FEWEST = 3  # images of a group, for any to be held out
-_NEAR = 0.15  # of the usual distance between two thumbnails of a group
-_MOST_COPIES = 12
+# Of the usual distance between two thumbnails of a group. Chance makes many images look alike, but
+# seldom those that also follow one another.
+_NEAR, _NEAR_IN_A_ROW = 0.15, 0.5
+_MOST_COPIES = 30
 _LINKS = 4  # nearest neighbours that each image can be tied to
 
 
@@ -25,8 +27,23 @@ def block_numbers(thumbnails: np.ndarray, groups: np.ndarray, blocks: int) -> np
         # A slowly changing scene, or a part at every angle, chains into one group. Order cuts it.
         chained = np.bincount(firsts)[firsts] > min(len(rows) / 3, _MOST_COPIES)
         firsts[chained] = np.flatnonzero(chained)
-        numbers[rows] = np.sort(firsts).searchsorted(firsts) * blocks // len(rows)
+        order = firsts.argsort(kind="stable")
+        cuts = _cuts(thumbnails[rows[order]], blocks)
+        numbers[rows] = cuts.searchsorted(np.sort(firsts).searchsorted(firsts), "right")
     return numbers
+
+
+def _cuts(thumbnails: np.ndarray, blocks: int) -> np.ndarray:
+    """Where each block but the first begins: near its even share, where the scene changes most."""
+    points, count = thumbnails.reshape(len(thumbnails), -1).astype(np.float32), len(thumbnails)
+    reach, cuts = min(count // blocks // 3, _MOST_COPIES), []
+    for even in -(-np.arange(1, blocks) * count // blocks):
+        places = np.arange(even - reach, even + reach + 1).clip(1, count - 1)
+        gaps = [
+            squared_distances(points[max(p - 3, 0) : p], points[p : p + 3]).min() for p in places
+        ]
+        cuts.append(places[np.argmax(gaps)])
+    return np.array(cuts)
 
 
 def near_duplicate_groups(thumbnails: np.ndarray) -> np.ndarray:
@@ -42,7 +59,9 @@ def near_duplicate_groups(thumbnails: np.ndarray) -> np.ndarray:
         nearest[block] = squared.argpartition(links - 1)[:, :links]
         gaps[block] = np.take_along_axis(squared, nearest[block], 1)
         usual[block] = np.median(squared[:, :: len(points) // 512 + 1], 1)
-    rows, columns = np.nonzero(gaps < _NEAR**2 * np.minimum(usual[:, None], usual[nearest]))
+    in_a_row = np.abs(nearest - np.arange(len(points))[:, None]) <= 3
+    near = np.where(in_a_row, _NEAR_IN_A_ROW, _NEAR)
+    rows, columns = np.nonzero(gaps < near**2 * np.minimum(usual[:, None], usual[nearest]))
     ends = np.stack([rows, nearest[rows, columns]])
 
     groups = np.arange(len(points))

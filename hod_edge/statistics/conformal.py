@@ -24,7 +24,11 @@ def images_needed(rate: float) -> int:
 
 
 def conformal_threshold(scores: np.ndarray, weights: np.ndarray, rate: float) -> float:
-    """Of n scores, the weighted quantile at (1 - rate)(n + 1) / n."""
+    """The score at cumulative weight (1 - rate)(n + 1), for a total weight of n.
+
+    For a short recording that would be its highest score, which one odd frame sets. So a third of
+    the rate always stays above the threshold. With weights of 1 this limit changes nothing.
+    """
     if len(scores) < images_needed(rate):
         raise HodError(
             f"Too few images to calibrate: a false-alarm rate of {rate:g} needs "
@@ -35,7 +39,7 @@ def conformal_threshold(scores: np.ndarray, weights: np.ndarray, rate: float) ->
         raise HodError("A calibration score is not finite. Fit the model again.")
     order = scores.argsort()
     reached = weights[order].cumsum(dtype=float)
-    wanted = min((1 - rate) * (len(scores) + 1) / len(scores), 1) * reached[-1]
+    wanted = min((1 - rate) * (reached[-1] + 1), (1 - rate / 3) * reached[-1])
     return float(scores[order[reached.searchsorted(wanted - 1e-9)]])
 
 

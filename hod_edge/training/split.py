@@ -9,7 +9,7 @@ from hod_edge.search.selection import select_rows
 from hod_edge.statistics.conformal import images_needed
 
 _FOLDS = 5
-_BLOCKS, _HELD_BLOCKS = 12, 3
+_BLOCKS, _HELD_BLOCKS = 8, 2
 _MOST_HELD_OUT = 2000
 _FEWEST_TRAINING = 11
 
