@@ -74,7 +74,9 @@ def test_a_flat_folder_of_false_alarms_joins_its_classes(
     alarms, caught = images[false_alarms(model_copy, images)], flagged(model_copy, unknown[0])
     update = bank_add(model_copy, write_folder(tmp_path / "alarms", alarms))
     assert len(alarms) > 20 and update.after.classes == update.before.classes
-    assert flagged(model_copy, alarms) <= 0.05
+    assert false_alarms(model_copy, alarms).sum() == len(update.strays) <= 3
+    bank_add(model_copy, tmp_path / "alarms", force=True)
+    assert flagged(model_copy, alarms) == 0
     assert flagged(model_copy, unknown[0]) >= caught - 0.01
 
 

@@ -92,18 +92,18 @@ def test_each_unknown_is_a_set(fresh, strange):
 def test_images_that_the_model_has_seen_are_left_out(
     mixed, strange, expected, training, write_folder
 ):
-    for row in range(30):  # renamed, and among them some that only set the threshold
+    for row in range(30):  # renamed
         write_folder(mixed / training[1][row] / f"copy{row}", training[0][row : row + 1])
     figures, output = evaluate(MODEL, "--known", mixed, "--unknown", strange)
     assert_same_but_for(figures, expected, seen=30)
-    assert "30 of 70 images, used to fit" in output
+    assert "30 of 70 images, that the model has learnt" in output
 
 
 def test_taught_images_leave_nothing_to_measure(strange, tmp_path, unknown, write_folder):
     model = shutil.copy(MODEL, tmp_path / "m.hod")
     bags = write_folder(tmp_path / "bag", unknown[0][unknown[1] == "bag"][-40:])
     bank_add(model, bags)
-    assert "no images but those used to fit" in refusal(
+    assert "no images but those that the model has learnt" in refusal(
         model, "--known", bags, "--unknown", strange
     )
 
