@@ -80,7 +80,9 @@ class Builder:
         rows = np.sort(np.concatenate([fold.held for fold in folds]))
         far = scores > upper_fence(scores[rows[~certain[rows]]])
         strays = certain | (far & suspects if screening else if_few(far))
-        strays = with_neighbours(strays, suspects, folds[0].images.outputs.richest, votes=1)
+        strays = with_neighbours(
+            strays, suspects, folds[0].images.outputs.richest, votes=1, among=5
+        )
         if (~strays[rows]).sum() >= images_needed(self.rate):
             rows = rows[~strays[rows]]
         weights = evidence_weights(scores[rows], thumbnails[rows], self.groups[rows])

@@ -31,11 +31,11 @@ def isolation(points: np.ndarray, company: int) -> np.ndarray:
 
 
 def with_neighbours(
-    marked: np.ndarray, candidates: np.ndarray, points: np.ndarray, votes: int
+    marked: np.ndarray, candidates: np.ndarray, points: np.ndarray, votes: int, among: int
 ) -> np.ndarray:
-    """`marked`, grown by the `candidates` with `votes` marks among their five nearest points."""
+    """`marked`, grown by the `candidates` with `votes` marks `among` their nearest points."""
     marked, rows = marked.copy(), np.flatnonzero(candidates & ~marked)
-    neighbours = squared_distances(points[rows], points).argsort(1)[:, 1:6]
+    neighbours = squared_distances(points[rows], points).argsort(1)[:, 1 : among + 1]
     for _ in range(3):
         marked[rows] |= marked[neighbours].sum(1) >= votes
     return marked

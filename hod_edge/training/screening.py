@@ -23,7 +23,7 @@ SCREENING_DECOYS = 500
 
 _CORE = 0.75  # of each group
 _UNLIKE = 0.8  # of the root-mean-square distance between two images of a group
-_NEARLY_FOREIGN = 0.6  # of a foreign scene's score
+_NEARLY_FOREIGN = 0.5  # of a foreign scene's score
 _FEWEST_TRIMMED = 8  # images of a group
 _REMOTE, _SUSPECT, _CERTAIN = 3.0, 3.0, 7.0  # spreads of `upper_fence`
 _DIM, _STEPS, _K, _BANK_SIZE = 16, 120, 5, 1 << 20
@@ -53,7 +53,7 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarr
     foreign = np.median(scorer.score(pooled.outputs(encoder, np.array(foreign_scenes(stack.size)))))
     high = scores > max(upper_fence(scores[reference], _SUSPECT), FOREIGN_SHARE * foreign)
     high &= _unlike_core(points, groups, core)
-    high = with_neighbours(high, scores > _NEARLY_FOREIGN * foreign, points, votes=3)
+    high = with_neighbours(high, scores > _NEARLY_FOREIGN * foreign, points, votes=6, among=16)
     # Many high scorers are rather a condition that lay too close to the rest to be split off.
     high &= scores > np.quantile(scores, 1 - MOST_LEFT_OUT)
     return groups, Screening(strays, strays | high)
