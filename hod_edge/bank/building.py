@@ -17,6 +17,7 @@ from hod_edge.statistics.conformal import conformal_threshold, images_needed
 from hod_edge.statistics.dependence import evidence_weights
 from hod_edge.statistics.outliers import upper_fence, with_neighbours
 
+_CONFIRMED = 3.5  # spreads of `upper_fence`
 _CROSS_VALIDATED = 0.75  # the weight of such a score
 
 
@@ -78,8 +79,12 @@ class Builder:
         for fold, own in zip(folds, by_fold, strict=True):
             scores[fold.held] = own[fold.held]
         rows = np.sort(np.concatenate([fold.held for fold in folds]))
-        far = scores > upper_fence(scores[rows[~certain[rows]]])
-        strays = certain | (far & suspects if screening else if_few(far))
+        # Without the suspects, since a run of strays may make up much of a held-out block.
+        usual = scores[rows[~suspects[rows]]]
+        if screening:
+            strays = certain | suspects & (scores > upper_fence(usual, _CONFIRMED))
+        else:
+            strays = if_few(scores > upper_fence(usual))
         strays = with_neighbours(
             strays, suspects, folds[0].images.outputs.richest, votes=1, among=5
         )

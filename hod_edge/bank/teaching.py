@@ -67,7 +67,8 @@ def _gaussians(variant: Variant, images: Encoded, is_new: bool) -> Iterator[Addi
         yield from [(None, images)] * is_new
         return
     cluster, held_out = _sized_gaussian(images)
-    clearance = cluster.distances(_to_keep_out(variant)).min(initial=np.inf) / (1 + _RIM)
+    # From a sunken floor it takes two rims to rise one threshold above the fitted rows.
+    clearance = cluster.distances(_to_keep_out(variant)).min(initial=np.inf) / (1 + 2 * _RIM)
     cluster = replace(cluster, radius=min(cluster.radius, float(clearance)))
     reach = cluster.radius * (1 if is_new else _APART)
     shared = _share_inside(variant, replace(cluster, radius=reach), images)
