@@ -135,7 +135,8 @@ def test_weights_from_a_torchvision_file(fit, few, tmp_path):
     torch.save(network.state_dict(), file)
     backbone, images = Backbone(str(file), 64), torch.rand(2, 3, 64, 64)
     expected = network.features((images - backbone.mean) / backbone.std)
-    torch.testing.assert_close(backbone(images)[-1], expected)
+    # Channels-last convolutions add in another order. Other weights would differ by about 1.
+    torch.testing.assert_close(backbone(images)[-1], expected, rtol=1e-3, atol=1e-3)
     assert (
         fit(*few, backbone=str(file), effort="default").model.settings.backbone == "squeezenet1_1"
     )
