@@ -84,7 +84,7 @@ def pipelines(model: Model, frame: np.ndarray, place: str) -> Iterator[Work]:
     @torch.inference_mode()
     def is_ood(network: Any, head: Any, dtype: torch.dtype) -> bool:
         image = pixels.to(DEVICE).permute(2, 0, 1)[None].to(dtype)
-        image = functional.interpolate(image, model.preprocessing.size, mode="area") / 127.5 - 1
+        image = functional.interpolate(image, model.preprocessing.shape, mode="area") / 127.5 - 1
         point: Tensor = geometry.exp_origin(head(network(image)[-1].mean((2, 3)).float()))
         return bool((point @ bank.T).topk(scorer.k, largest=False).values[0, -1] > 2)
 

@@ -23,9 +23,9 @@ BANK_ROWS = 5000
 
 
 class LastStage(nn.Module):
-    def __init__(self, backbone: str, size: int) -> None:
+    def __init__(self, backbone: str, shape: tuple[int, int]) -> None:
         super().__init__()
-        self.backbone = Backbone(backbone, size)
+        self.backbone = Backbone(backbone, shape)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {"head": self.backbone.summary(images)}
@@ -43,23 +43,26 @@ def pipelines(
     threadpool_limits(threads)
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
-    size, k = model.preprocessing.size, model.fp32.scorer.k
-    network = LastStage(model.settings.backbone, size)
-    bank = torch.rand(BANK_ROWS, network.backbone.summary(torch.zeros(1, 3, size, size)).shape[1])
+    shape, k = model.preprocessing.shape, model.fp32.scorer.k
+    network = LastStage(model.settings.backbone, shape)
+    bank = torch.rand(BANK_ROWS, network.backbone.summary(torch.zeros(1, 3, *shape)).shape[1])
 
     knn = KNN(network.backbone.summary, k=k)
     knn.fit_features(bank, torch.zeros(BANK_ROWS))
-    prepare = transforms.Compose([transforms.Resize((size, size)), transforms.ToTensor()])
+    prepare = transforms.Compose([transforms.Resize(shape), transforms.ToTensor()])
 
     @torch.inference_mode()
     def pytorch_ood(count: int) -> object:
         return knn(prepare(Image.fromarray(frames[count % len(frames)]))[None])
 
-    encode, index = CpuEncoder(export_graph(network, size), threads), faiss.IndexFlatIP(len(bank.T))
+    encode, index = (
+        CpuEncoder(export_graph(network, shape), threads),
+        faiss.IndexFlatIP(len(bank.T)),
+    )
     index.add(nn.functional.normalize(bank).numpy())
 
     def hand_built(count: int) -> object:
-        image = cv2.resize(frames[count % len(frames)], (size, size), interpolation=cv2.INTER_AREA)
+        image = cv2.resize(frames[count % len(frames)], shape[::-1], interpolation=cv2.INTER_AREA)
         feature = encode(image[None]).head
         return index.search(feature / np.linalg.norm(feature), k)
 

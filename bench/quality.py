@@ -57,7 +57,7 @@ def ablations(model: Model, tests: list[Outputs]) -> Iterator[tuple[str, list[np
 def broken_frames(known: ImageStack) -> list[np.ndarray]:
     """Black, white, noise, and ten known images blurred over a tenth of their width."""
     images = known[np.linspace(0, len(known) - 1, 10).astype(int)]
-    blur = ImageFilter.GaussianBlur(known.size / 10)
+    blur = ImageFilter.GaussianBlur(known.shape[1] / 10)
     noise = np.random.default_rng(0).integers(256, size=images[0].shape, dtype=np.uint8)
     blurred = [np.asarray(Image.fromarray(image).filter(blur)) for image in images]
     return [np.zeros_like(noise), np.full_like(noise, 255), noise, *blurred]
@@ -90,8 +90,8 @@ def ours(
 
 def theirs(problem: Problem, tests: list[ImageStack], options: FitOptions) -> Iterator[Row]:
     """The peers set no threshold, so they keep every training image."""
-    network = LastStage(options.backbone, options.input_size)
-    with ImageStack(problem.train, Preprocessing(options.input_size)) as train:
+    network = LastStage(options.backbone, (options.input_size,) * 2)
+    with ImageStack(problem.train, Preprocessing((options.input_size,) * 2)) as train:
         fitted = detectors(network.of(train), train.labels)
     features = [network.of(test) for test in tests]
     weights = sum(parameter.nbytes for parameter in network.parameters())
@@ -139,7 +139,7 @@ def main(
             with ExitStack() as opened:
                 sources = (problem.known, *problem.unknown.values())
                 tests = [
-                    opened.enter_context(ImageStack(s, Preprocessing(options.input_size)))
+                    opened.enter_context(ImageStack(s, Preprocessing((options.input_size,) * 2)))
                     for s in sources
                 ]
                 for seed in range(seeds):

@@ -47,7 +47,7 @@ def flagged(detector: Detector, samples: Sequence[Sample]) -> float:
 
 
 def frames_of(video: Path) -> list[Sample]:
-    return [still(frame.name, frame.load().resized(SIDE)) for frame in samples_of(video)]
+    return [still(frame.name, frame.load().resized((SIDE, SIDE))) for frame in samples_of(video)]
 
 
 def still(name: str, image: np.ndarray) -> Sample:
@@ -62,7 +62,7 @@ def videos(data: Path) -> Iterator[Problem]:
         image, side = frame.load().array.copy(), SIDE // 3
         top, left = rng.integers(SIDE - side, size=2)
         thing: Pixels = things[rng.integers(len(things))].load()
-        image[top : top + side, left : left + side] = resize(thing.array, side)
+        image[top : top + side, left : left + side] = resize(thing.array, (side, side))
         return still(frame.name, image)
 
     wrong = listed(

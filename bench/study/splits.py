@@ -107,7 +107,7 @@ def load_splits(
         raise HodError(f"{sources.test} has classes that the training images lack.")
 
     ends = np.cumsum([len(samples) for samples in parts.values()]).tolist()
-    resized = map_ahead(lambda sample: sample.load().resized(size), chain(*parts.values()))
+    resized = map_ahead(lambda sample: sample.load().resized((size, size)), chain(*parts.values()))
     return Splits(
         images=np.fromiter(resized, (np.uint8, (size, size, 3)), ends[-1]),
         slices=dict(zip(parts, map(slice, [0, *ends], ends), strict=False)),

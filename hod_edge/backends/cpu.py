@@ -30,10 +30,10 @@ class CpuBackend:
     batch = 1
 
     def encode(self, frames: Sequence[Pixels]) -> Outputs:
-        size = self.model.preprocessing.size
-        images = np.empty((len(frames), size, size, 3), np.uint8)
+        shape = self.model.preprocessing.shape
+        images = np.empty((len(frames), *shape, 3), np.uint8)
         for frame, image in zip(frames, images, strict=True):
-            frame.resized(size, out=image)
+            frame.resized(shape, out=image)
         return self.encoder(images)
 
     def search(self, frames: Sequence[Pixels]) -> Nearest:

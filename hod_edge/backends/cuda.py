@@ -40,7 +40,7 @@ class CudaBackend:
         with gpu_errors(), gpu():
             engine, self.precision, failures = best_engine(model, wanted, CudaStream(), build)
             self.variant = variant_of(self.precision)
-            resize = CudaResize(engine.stream, model.preprocessing.size, engine.images)
+            resize = CudaResize(engine.stream, model.preprocessing.shape, engine.images)
             self._start(model, engine, resize)
         if failures:
             warnings.warn(

@@ -19,10 +19,10 @@ _NOVELTY_ROUNDING = 0.005  # of the threshold: the kernel's float32 against the 
 
 def check_pipeline(pipeline: Pipeline, model: Model, precision: str) -> float:
     """Raise at the first stage that differs. Returns the share of its tolerance the engine used."""
-    variant, size = model.variants[variant_of(precision)], model.preprocessing.size
-    scorer, frames = variant.scorer, _frames(probe_images(size))
+    variant, shape = model.variants[variant_of(precision)], model.preprocessing.shape
+    scorer, frames = variant.scorer, _frames(probe_images(shape))
     results = pipeline.run(frames, *pipeline.engine.tensors)
-    if not np.array_equal(results["images"], [frame.resized(size) for frame in frames]):
+    if not np.array_equal(results["images"], [frame.resized(shape) for frame in frames]):
         raise HodError("The GPU's resize differs from the CPU's.")
     outputs = pipeline.outputs(results)
     used = check_probes(lambda images: outputs[: len(images)], model, precision)

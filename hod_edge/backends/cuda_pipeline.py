@@ -17,7 +17,7 @@ from hod_edge.search.index_cuda import FOUND, Clusters, DeviceBank
 
 BATCH = 8  # frames in flight: the CPU stages the next ones while the GPU works
 _BLANKS = [Pixels(np.full((1, 1, 1), level, np.uint8)) for level in (0, 255)]
-_COLOURED = Pixels(probe_images(8)[3])
+_COLOURED = Pixels(probe_images((8, 8))[3])
 
 
 class Pipeline:

@@ -81,7 +81,7 @@ def _gpu() -> tuple[str, str, str]:
 def _kernels() -> str:
     from hod_edge.cuda.kernel import nvrtc_version
 
-    LorentzIndex(probe_images(16).reshape(-1, 16) / 255, device="cuda")  # checks itself
+    LorentzIndex(probe_images((16, 16)).reshape(-1, 16) / 255, device="cuda")  # checks itself
     return nvrtc_version()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hod_edge.frames.resize import resize
+from hod_edge.frames.resize import Shape, resize
 from hod_edge.model.model import Challenges, Variant
 from hod_edge.scoring.outputs import Encode, Outputs
 
@@ -16,13 +16,13 @@ _LEAST_CATCH = {BLANK: 0.75, FOREIGN: 0.5}
 _MOST_LOST = {BLANK: 0.05, FOREIGN: 0.05, ALTERED: 0.15}
 
 
-def make_challenges(encode: Encode, size: int, familiar: np.ndarray | None = None) -> Challenges:
+def make_challenges(encode: Encode, shape: Shape, familiar: np.ndarray | None = None) -> Challenges:
     """Blank frames, foreign scenes and, if there are `familiar` images, altered copies of those."""
     rng = np.random.default_rng(0)
     blanks = zip((0, 3, 10, 90, 170, 245, 252, 255), (0, 1, 3, 2, 2, 3, 1, 0), strict=True)
-    foreign = foreign_scenes(size)
+    foreign = foreign_scenes(shape)
     images = {
-        BLANK: [rng.normal(level, noise, (size, size, 3)).clip(0, 255) for level, noise in blanks],
+        BLANK: [rng.normal(level, noise, (*shape, 3)).clip(0, 255) for level, noise in blanks],
         FOREIGN: foreign,
         ALTERED: [] if familiar is None else _altered(familiar, foreign),
     }
@@ -31,11 +31,12 @@ def make_challenges(encode: Encode, size: int, familiar: np.ndarray | None = Non
     return Challenges(outputs, np.repeat(list(images), [len(own) for own in images.values()]))
 
 
-def foreign_scenes(size: int) -> list[np.ndarray]:
+def foreign_scenes(shape: Shape) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
-    noise = [rng.integers(256, size=(n, n, 3), dtype=np.uint8) for n in (4, 16, 64, size)]
-    scenes = [_dead_leaves(rng, size, grey=n % 4 == 0) for n in range(28)]
-    return [resize(image, size) for image in (*scenes, *noise)]
+    grains = (4, 4), (16, 16), (64, 64), shape
+    noise = [rng.integers(256, size=(*grain, 3), dtype=np.uint8) for grain in grains]
+    scenes = [_dead_leaves(rng, max(shape), grey=n % 4 == 0) for n in range(28)]
+    return [resize(image, shape) for image in (*scenes, *noise)]
 
 
 def blind_spots(variant: Variant) -> str:
@@ -73,17 +74,19 @@ def _dead_leaves(rng: np.random.Generator, size: int, grey: bool) -> np.ndarray:
 
 def _altered(images: np.ndarray, foreign: list[np.ndarray]) -> list[np.ndarray]:
     """What can happen to a camera or in front of it. Changes of light are not among them."""
-    size, third = images.shape[1], images.shape[1] // 3
-    middle = np.zeros((size, size, 1), bool)
-    middle[third:-third, third:-third] = True
-    left = np.arange(size)[:, None] < size // 2
+    shape = height, width = images.shape[1], images.shape[2]
+    thirds, coarse = (height // 3, width // 3), (max(height // 16, 4), max(width // 16, 4))
+    centre = tuple(slice(third, -third) for third in thirds)
+    middle = np.zeros((*shape, 1), bool)
+    middle[centre] = True
+    left = np.arange(width)[:, None] < width // 2
     altered = []
     for n, image in enumerate(images):
         choices = (
-            resize(resize(image, max(size // 16, 4)), size),  # defocused
-            resize(image[third:-third, third:-third], size),  # zoomed in
-            np.roll(image, third, axis=(0, 1)),  # knocked aside
-            np.rot90(image),
+            resize(resize(image, coarse), shape),  # defocused
+            resize(image[centre], shape),  # zoomed in
+            np.roll(image, thirds, axis=(0, 1)),  # knocked aside
+            resize(np.rot90(image), shape),
             np.rot90(image, 2),
             255 - image,
             np.where(left, 20, image),  # half covered

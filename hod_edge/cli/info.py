@@ -70,9 +70,9 @@ def _version(path: Path) -> dict[str, Any]:
 
 
 def print_model(model: Model, path: Path) -> None:
-    facts = summarise(model)
+    facts, (height, width) = summarise(model), model.preprocessing.shape
     lines = {
-        "Encoder": f"{facts['backbone']} at {facts['input_size']} px, "
+        "Encoder": f"{facts['backbone']} at {width} x {height} px, "
         f"{facts['graph_bytes'] / 1e6:.1f} MB ({', '.join(facts['variants'])})",
         "Embedding": f"{facts['dim']} dimensions, method {facts['method']}",
         "Classes": f"{len(facts['classes'])}: {_listed(facts['classes'], 12)}",

@@ -23,7 +23,7 @@ from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import resize
 from hod_edge.progress import progress_bar
 
-_THUMBNAIL = 12
+_THUMBNAIL = (12, 12)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -95,14 +95,14 @@ def _depth(pixels: Pixels) -> str:
 class ImageStack:
     """The distinct images of `data`, preprocessed as the encoder sees them.
 
-    `stack[rows]` is uint8 (len(rows), size, size, 3). `names`, `labels`, `hashes` and `thumbnails`
+    `stack[rows]` is uint8 (len(rows), *shape, 3). `names`, `labels`, `hashes` and `thumbnails`
     have one entry per row. Images that cannot be read are left out, named in a warning and listed
     in `unreadable`; `repeats` counts the exact copies left out.
     """
 
     def __init__(self, data: Data, preprocessing: Preprocessing, *, progress: bool = False) -> None:
         source = open_source(data)
-        self.size = preprocessing.size
+        self.shape = preprocessing.shape
         self.unreadable: list[str] = []
         self.repeats = 0
         self._preprocessing, self._lock = preprocessing, threading.Lock()
@@ -148,7 +148,7 @@ class ImageStack:
 
     def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray, str]:
         pixels = self._preprocessing.view(pixels)
-        image = pixels.resized(self.size)
+        image = pixels.resized(self.shape)
         # Enlarging again when read is cheaper than storing the enlargement.
         stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
         return stored, image_hash(image), resize(image, _THUMBNAIL), _depth(pixels)
@@ -169,13 +169,13 @@ class ImageStack:
         return len(self._places)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        images = np.empty((len(rows), self.size, self.size, 3), np.uint8)
+        images = np.empty((len(rows), *self.shape, 3), np.uint8)
         for image, row in zip(images, rows, strict=True):
             offset, length, shape, dtype = self._places[row]
             with self._lock:
                 self._file.seek(offset)
                 stored = np.frombuffer(self._file.read(length), dtype).reshape(shape)
-            resize(stored, self.size, levels=self._preprocessing.levels, out=image)
+            resize(stored, self.shape, levels=self._preprocessing.levels, out=image)
         return images
 
     def subset(self, rows: np.ndarray) -> "ImageStack":

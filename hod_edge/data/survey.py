@@ -16,6 +16,7 @@ from hod_edge.errors import HodError
 from hod_edge.frames.levels import FULL_RANGE, SENSOR_RANGES, Levels, is_narrow, sparse
 from hod_edge.frames.pixels import Region
 from hod_edge.frames.preprocessing import ASPECT_TOLERANCE, Preprocessing
+from hod_edge.frames.resize import Shape
 
 _GLANCE, _SURVEY = 16, 128  # images: enough for the aspect ratio, and enough for levels
 _HEADROOM = 0.25  # of the span of the training values, on each side
@@ -27,7 +28,7 @@ class _Measures(NamedTuple):
     values: tuple[float, float, float] | None  # lowest, median, highest; None if 8-bit or blank
 
 
-def survey(source: Source, size: int, region: Region) -> Preprocessing:
+def survey(source: Source, shape: Shape, region: Region) -> Preprocessing:
     """From a bounded number of images spread over `source`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # reading the whole source will give them
@@ -38,7 +39,7 @@ def survey(source: Source, size: int, region: Region) -> Preprocessing:
     levels = _levels(*_range_without_strays(*values.T)) if len(values) else FULL_RANGE
     if is_narrow(levels) and 2 * len(values) < sum(frame.bits == 8 for frame in frames):
         levels = FULL_RANGE
-    return Preprocessing(size, region, levels, _common([frame.aspect for frame in frames]))
+    return Preprocessing(shape, region, levels, _common([frame.aspect for frame in frames]))
 
 
 def _measure_some(source: Source, count: int, region: Region) -> Iterator[_Measures]:

@@ -107,7 +107,7 @@ class InputHints:
         if not isinstance(frame.array, np.ndarray):  # on the GPU, where looking costs a copy
             return True
         view = self._preprocessing.view(frame)
-        small = view._replace(array=sparse(view.array, 16)).resized(16).astype(int)
+        small = view._replace(array=sparse(view.array, 16)).resized((16, 16)).astype(int)
         return bool(np.abs(small[..., 0] - small[..., 2]).mean() >= _COLOURFUL)
 
     def _warn(self, cause: str, message: str, *values: object) -> None:

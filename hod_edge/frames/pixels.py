@@ -11,7 +11,7 @@ from hod_edge.errors import HodError
 from hod_edge.frames.decode import check_size, image_array, read_image
 from hod_edge.frames.device import CudaArray, DeviceArray, device_array
 from hod_edge.frames.levels import FULL_RANGE, Levels
-from hod_edge.frames.resize import resize
+from hod_edge.frames.resize import Shape, resize
 
 Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
 WHOLE_FRAME: Region = (0.0, 0.0, 1.0, 1.0)
@@ -32,13 +32,13 @@ class Pixels(NamedTuple):
         array = self.array[_span(top, bottom, height), _span(left, right, width)]
         return Pixels(array, self.bgr, self.levels)
 
-    def resized(self, size: int, out: np.ndarray | None = None) -> np.ndarray:
+    def resized(self, shape: Shape, out: np.ndarray | None = None) -> np.ndarray:
         if isinstance(self.array, DeviceArray):
             raise HodError(
                 "The frame is in GPU memory, and this runs on the CPU. Copy it to a NumPy array, "
                 'or open the detector with device="cuda".'
             )
-        return resize(self.array, size, bgr=self.bgr, levels=self.levels, out=out)
+        return resize(self.array, shape, bgr=self.bgr, levels=self.levels, out=out)
 
 
 Frame = np.ndarray | Image.Image | str | os.PathLike[str] | CudaArray | Pixels

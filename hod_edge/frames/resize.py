@@ -10,36 +10,38 @@ from hod_edge.frames.levels import FULL_RANGE, Levels, check_levels
 MAX_SIZE = 16_384
 MAX_SIDE = 1 << 19
 
+Shape = tuple[int, int]  # height, width
+
 
 def resize(
     pixels: np.ndarray,
-    size: int,
+    shape: Shape,
     *,
     bgr: bool = False,
     levels: Levels = FULL_RANGE,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Stretch an image to `size` x `size`, as uint8 RGB.
+    """Stretch an image to `shape`, as uint8 RGB.
 
     Each axis is an exact area average going down and bilinear, with half-pixel centres, going up.
 
     Args:
         pixels: uint8 or uint16, (height, width, channels), with any strides. One channel is grey
             and a fourth is ignored.
-        size: Side of the result.
+        shape: Height and width of the result.
         bgr: Whether the first channel is blue.
         levels: The 16-bit values that become 0 and 255. Each sample is clamped, scaled and rounded
             before any averaging.
-        out: A contiguous uint8 array, (size, size, 3), to fill and return.
+        out: A contiguous uint8 array, (*shape, 3), to fill and return.
     """
-    if not 1 <= size <= MAX_SIZE:
-        raise HodError(f"Cannot resize to {size} pixels. Choose a size from 1 to {MAX_SIZE}.")
+    if not 1 <= min(shape) <= max(shape) <= MAX_SIZE:
+        raise HodError(f"Cannot resize to {shape} pixels. Choose sides from 1 to {MAX_SIZE}.")
     check_shape(pixels.shape)
     check_levels(levels)
     if out is None:
-        out = np.empty((size, size, 3), np.uint8)
-    elif out.shape != (size, size, 3) or out.dtype != np.uint8 or not out.flags.carray:
-        raise HodError(f"out must be a writable, contiguous uint8 array of {size} x {size} x 3.")
+        out = np.empty((*shape, 3), np.uint8)
+    elif out.shape != (*shape, 3) or out.dtype != np.uint8 or not out.flags.carray:
+        raise HodError(f"out must be a writable, contiguous uint8 array of shape {(*shape, 3)}.")
 
     if not (pixels.dtype.isnative and pixels.flags.aligned):
         pixels = pixels.astype(pixels.dtype.newbyteorder("="))
@@ -65,7 +67,8 @@ def _fill(out: np.ndarray, pixels: np.ndarray, levels: Levels) -> None:
             _fill(grey, pixels[..., channel : channel + 1], levels)
             out[..., channel] = grey[..., 0]
     elif 0 < row_step < pixel_step:
-        _native.resize(pixels.swapaxes(0, 1), out, *levels)
-        out[...] = out.swapaxes(0, 1)
+        transposed = np.empty_like(out.swapaxes(0, 1), order="C")
+        _native.resize(pixels.swapaxes(0, 1), transposed, *levels)
+        out[...] = transposed.swapaxes(0, 1)
     else:
         _native.resize(pixels, out, *levels)

@@ -12,6 +12,7 @@ from hod_edge.cuda.memory import Buffer, Pinned
 from hod_edge.cuda.stream import CudaStream
 from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
+from hod_edge.frames.resize import Shape
 
 _THREADS = 128
 _PINNED_BYTES, _ALIGNMENT = 32 << 20, 256
@@ -30,7 +31,7 @@ class _Picture(ctypes.Structure):
 
 
 class _Resize(ctypes.Structure):
-    _fields_ = (("picture", ctypes.c_void_p), ("out", ctypes.c_void_p), ("size", ctypes.c_int))
+    _fields_ = (*fields(ctypes.c_void_p, "picture out"), *fields(ctypes.c_int, "height width"))
 
 
 class Staging:
@@ -68,13 +69,13 @@ class Staging:
 
 
 class CudaResize:
-    """Stretches the frame last loaded into `out`, as uint8 RGB (size, size, 3)."""
+    """Stretches the frame last loaded into `out`, as uint8 RGB (*shape, 3)."""
 
-    def __init__(self, stream: CudaStream, size: int, out: Buffer) -> None:
+    def __init__(self, stream: CudaStream, shape: Shape, out: Buffer) -> None:
         self._stream, self._out, self.staging = stream, out, Staging(stream)
         self._kernel = load_kernel("native/resize/resize.cu")
         self._picture = Buffer(ctypes.sizeof(_Picture))
-        self._job = _Resize(self._picture.address, out.address, size)
+        self._job = _Resize(self._picture.address, out.address, *shape)
 
     def load(self, frame: Pixels) -> None:
         array = frame.array

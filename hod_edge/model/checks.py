@@ -7,6 +7,7 @@ import numpy as np
 
 from hod_edge.frames.pixels import is_region
 from hod_edge.frames.preprocessing import Preprocessing
+from hod_edge.frames.resize import Shape
 from hod_edge.model.graph import Signature, check_graph, signature
 from hod_edge.model.model import PRECISIONS, Model, Variant
 from hod_edge.model.probes import PROBE_COUNT
@@ -31,22 +32,23 @@ def check_model(model: Model) -> None:
     _check_array("trained_on", model.trained_on, "u", model.trained_on.size)
     _check_preprocessing(model.preprocessing)
     for variant in model.variants.values():
-        _check_variant(variant, model.preprocessing.size, model.dim)
+        _check_variant(variant, model.preprocessing.shape, model.dim)
 
 
 def _check_preprocessing(preprocessing: Preprocessing) -> None:
-    size, (black, white) = preprocessing.size, preprocessing.levels
-    _require(type(size) is int and 0 < size <= MAX_INPUT_SIZE, "the input size")
+    shape, (black, white) = preprocessing.shape, preprocessing.levels
+    sound = all(type(side) is int and 0 < side <= MAX_INPUT_SIZE for side in shape)
+    _require(sound and len(shape) == 2, "the input size")
     _require(is_region(preprocessing.region), "region")
     _require(type(black) is type(white) is int and 0 <= black < white <= 65535, "levels")
     _require(preprocessing.aspect is None or 0 < preprocessing.aspect < math.inf, "aspect")
 
 
-def _check_variant(variant: Variant, size: int, dim: int) -> None:
+def _check_variant(variant: Variant, shape: Shape, dim: int) -> None:
     scorer, bank, held_out = variant.scorer, variant.scorer.bank, variant.held_out
     rank = _checked_rank(scorer.novelty) if scorer.novelty else 0
     head = dim - 1 if rank else dim
-    expected: Signature = {"images": ("uint8", (None, size, size, 3))}
+    expected: Signature = {"images": ("uint8", (None, *shape, 3))}
     expected["head"] = "float32", (None, head)
     if rank:
         expected["features"] = "float32", (None, rank)

@@ -18,7 +18,7 @@ def read(archive: Archive, manifest: dict[str, Any]) -> Model:
     names = ("method", "backbone", "false_alarm_rate", "bank_size", "seed", "demo")
     model = Model(
         Settings(**{name: manifest[name] for name in names}),
-        Preprocessing(manifest["input_size"], tuple(manifest["region"])),
+        Preprocessing((manifest["input_size"],) * 2, tuple(manifest["region"])),
         {name: _variant(archive, manifest, name) for name in manifest["variants"]},
         archive.read_array("trained_on"),
         last_change="",

@@ -21,7 +21,7 @@ def write(archive: Archive, model: Model) -> None:
         "format": 2,
         "settings": {name: getattr(model.settings, name) for name in _SETTINGS},
         "preprocessing": {
-            "size": preprocessing.size,
+            "shape": preprocessing.shape,
             "region": preprocessing.region,
             "levels": preprocessing.levels,
             "aspect": preprocessing.aspect,
@@ -45,12 +45,11 @@ def write(archive: Archive, model: Model) -> None:
 
 def read(archive: Archive, manifest: dict[str, Any]) -> Model:
     steps, last = manifest["preprocessing"], archive.read_json("updates/last")
-    _refuse_unknown(steps, "size", "region", "levels", "aspect")
+    shape = (steps.pop("size"),) * 2 if "size" in steps else tuple(steps["shape"])
+    _refuse_unknown(steps, "shape", "region", "levels", "aspect")
     return Model(
         Settings(**{name: manifest["settings"][name] for name in _SETTINGS}),
-        Preprocessing(
-            steps["size"], tuple(steps["region"]), tuple(steps["levels"]), steps["aspect"]
-        ),
+        Preprocessing(shape, tuple(steps["region"]), tuple(steps["levels"]), steps["aspect"]),
         {name: _read_variant(archive, name, v) for name, v in manifest["variants"].items()},
         archive.read_array("updates/trained_on"),
         tuple(last["strays"]),

@@ -15,7 +15,8 @@ def summarise(model: Model) -> dict[str, Any]:
     return {
         **asdict(model.settings),
         "dim": model.dim,
-        "input_size": preprocessing.size,
+        "input_size": max(preprocessing.shape),
+        "input_shape": preprocessing.shape,
         "region": preprocessing.region,
         "levels": preprocessing.levels,
         "aspect": preprocessing.aspect,

@@ -45,7 +45,7 @@ void resize_samples(const Pixels& pixels, const Picture& out, hod::Levels levels
                                  pixels.shape(2) == 1 ? 0 : int(pixels.stride(2)),
                                  levels};
   nb::gil_scoped_release release;
-  hod::resize(image, int(out.shape(0)), out.data());
+  hod::resize(image, int(out.shape(0)), int(out.shape(1)), out.data());
 }
 
 void resize(const Pixels& pixels, const Picture& out, int black, int white) {

@@ -55,4 +55,4 @@ class Outputs(Table):
         return bool(np.isfinite(self.head).all() and np.isfinite(self.features).all())
 
 
-Encode = Callable[[np.ndarray], Outputs]  # of uint8 RGB images (n, size, size, 3)
+Encode = Callable[[np.ndarray], Outputs]  # of uint8 RGB images (n, height, width, 3)

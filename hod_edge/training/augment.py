@@ -44,7 +44,9 @@ def nudge(images: Tensor) -> Tensor:
     scale = 1 - _NUDGE_ZOOM * torch.rand(len(images))
     cos, sin = scale * (_NUDGE_TILT * tilt).cos(), scale * (_NUDGE_TILT * tilt).sin()
     slack = 1 - scale + _NUDGE_OVERHANG
-    images = _warp(images, [cos, -sin, slack * across, sin, cos, slack * down], "reflection")
+    aspect = images.shape[3] / images.shape[2]  # each axis of the grid runs from -1 to 1
+    matrix = [cos, -sin / aspect, slack * across, sin * aspect, cos, slack * down]
+    images = _warp(images, matrix, "reflection")
     contrast, brightness = (1 + _NUDGE_LIGHT * x.view(-1, 1, 1, 1) for x in (contrast, brightness))
     grey = images.mean((1, 2, 3), keepdim=True)
     images = images.mul_(contrast).add_(grey * (brightness - contrast)).clamp_(0, 1)

@@ -11,6 +11,7 @@ import torchvision
 from torch import Tensor, nn
 
 from hod_edge.errors import HodError
+from hod_edge.frames.resize import Shape
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _STAGES = 6
@@ -18,7 +19,7 @@ _WEIGHT_FILES = (".bin", ".pt", ".pth", ".safetensors")
 
 
 class Backbone(nn.Module):
-    """Images in [0, 1], (n, 3, size, size) -> the feature maps of the last few stages.
+    """Images in [0, 1], (n, 3, height, width) -> the feature maps of the last few stages.
 
     `source` is a timm name, a torchvision name, or a weights file named after either, such as
     resnet18.a1_in1k.safetensors or mobilenet_v3_large-5c1a4163.pth.
@@ -27,14 +28,14 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, source: str, size: int) -> None:
+    def __init__(self, source: str, shape: Shape) -> None:
         super().__init__()
         file = Path(source) if source.endswith(_WEIGHT_FILES) else None
         if file and not file.is_file():
             raise HodError(f"The backbone's weights file {file} does not exist.")
         self.name = re.sub(r"-[0-9a-f]{8,}$", "", file.stem) if file else source
         try:
-            self.stages = _load(self.name, file, size)
+            self.stages = _load(self.name, file, shape)
         except HodError:
             raise
         except Exception as error:  # the libraries, and the clients under them, share no base
@@ -55,11 +56,11 @@ class Backbone(nn.Module):
         return self(images)[-1].mean((2, 3))
 
 
-def _load(name: str, file: Path | None, size: int) -> nn.Module:
+def _load(name: str, file: Path | None, shape: Shape) -> nn.Module:
     if timm.is_model(name):
         overlay = {"file": str(file), "custom_load": False} if file else None
         fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
-        sized: dict[str, Any] = {"img_size": size} if fixed else {}
+        sized: dict[str, Any] = {"img_size": shape} if fixed else {}
         return _TimmStages(
             timm.create_model(name, True, pretrained_cfg_overlay=overlay, num_classes=0, **sized)
         )

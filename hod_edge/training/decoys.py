@@ -6,7 +6,7 @@ it attend to orientation, scale, colour and texture too, which is where unknown 
 differ. An alteration that real images also show, such as a turn of an aerial view, is one that the
 head cannot separate, and both end up in the same place.
 
-Each function maps float images (n, 3, size, size) in [0, 1] to others like them.
+Each function maps float images (n, 3, height, width) in [0, 1] to others like them.
 """
 
 import torch
@@ -18,12 +18,12 @@ def _uniform(images: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     return torch.empty(len(images), 1, 1, 1).uniform_(low, high)
 
 
-def _enlarged(small: Tensor, images: Tensor, mode: str = "bilinear") -> Tensor:
-    return functional.interpolate(small, images.shape[2:], mode=mode)
+def _stretched(images: Tensor, like: Tensor, mode: str = "bilinear") -> Tensor:
+    return functional.interpolate(images, like.shape[2:], mode=mode)
 
 
 def turned(images: Tensor) -> Tensor:
-    return images.rot90(1, (2, 3))
+    return _stretched(images.rot90(1, (2, 3)), images)
 
 
 def upside_down(images: Tensor) -> Tensor:
@@ -31,9 +31,11 @@ def upside_down(images: Tensor) -> Tensor:
 
 
 def close_up(images: Tensor) -> Tensor:
-    side = images.shape[2] * 3 // 8
-    top, left = torch.randint(images.shape[2] - side, (2,)).tolist()
-    return _enlarged(images[:, :, top : top + side, left : left + side], images)
+    part = images
+    for axis in (2, 3):
+        length = images.shape[axis] * 3 // 8
+        part = part.narrow(axis, int(torch.randint(images.shape[axis] - length, ())), length)
+    return _stretched(part, images)
 
 
 def negative(images: Tensor) -> Tensor:
@@ -46,20 +48,21 @@ def recoloured(images: Tensor) -> Tensor:
 
 def blurred(images: Tensor) -> Tensor:
     small = functional.adaptive_avg_pool2d(images, int(torch.randint(4, 17, ())))
-    return _enlarged(small, images, "bicubic").clamp(0, 1)
+    return _stretched(small, images, "bicubic").clamp(0, 1)
 
 
 def texture(images: Tensor) -> Tensor:
     """No picture at all: anything from one flat colour to streaks and pure noise."""
-    count, size = len(images), images.shape[2]
-    pattern = torch.zeros_like(images)
+    count, _, height, width = images.shape
+    size = max(height, width)  # made square and then cropped, so that streaks can run either way
+    pattern = torch.zeros(count, 3, size, size)
     for halvings in range(size.bit_length() - 1):
         rows = size >> halvings
         columns = max(2, rows >> int(torch.randint(3, ())))
         tint = 0.3 * _uniform(images) * torch.randn(count, 3, rows, 1)
-        octave = _enlarged(torch.randn(count, 1, rows, columns) + tint, images)
+        octave = _stretched(torch.randn(count, 1, rows, columns) + tint, pattern)
         pattern += _uniform(images) ** 3 * octave
-    pattern = torch.where(_uniform(images) < 0.5, pattern, pattern.mT)
+    pattern = torch.where(_uniform(images) < 0.5, pattern, pattern.mT)[..., :height, :width]
     colour = _uniform(images) + _uniform(images, 0, 0.15) * torch.randn(count, 3, 1, 1)
     return (colour + _uniform(images, 0, 0.25) * pattern).clamp(0, 1)
 

@@ -30,12 +30,11 @@ class Pooled(nn.Module):
         # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
         parts = [nn.functional.normalize(last.mean((2, 3)), dim=1)]
         for stage in early:
-            side = int(stage.shape[2])
-            middle = slice(side // 4, side - side // 4)
+            rows, columns = (slice(n // 4, n - n // 4) for n in map(int, stage.shape[2:]))
             mean = stage.mean((2, 3))
             centred = stage - mean[:, :, None, None]
             spread = (centred * centred).mean((2, 3)).sqrt()
-            parts += [mean, spread, stage[:, :, middle, middle].mean((2, 3))]
+            parts += [mean, spread, stage[:, :, rows, columns].mean((2, 3))]
         return parts
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hod_edge.errors import HodError
+from hod_edge.frames.resize import Shape
 
 # The newest that TensorRT 10.3, on JetPack 6, is sure to read.
 OPSET, IR_VERSION = 17, 8
@@ -23,10 +24,10 @@ class _FromBytes(nn.Module):
         return self.network(images.float().permute(0, 3, 1, 2) / 255)
 
 
-def export_graph(network: nn.Module, size: int) -> bytes:
+def export_graph(network: nn.Module, shape: Shape) -> bytes:
     """`network` takes images in [0, 1] and gives its outputs by name."""
     wrapped = _FromBytes(network).eval()
-    example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
+    example = torch.zeros(2, *shape, 3, dtype=torch.uint8)
     buffer = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that sizes are traced as constants, which they are

@@ -27,7 +27,8 @@ from hod_edge.training.split import usable_rows
 
 
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
-    preprocessing = survey(source, int(options.input_size), options.region)
+    side = int(options.input_size)
+    preprocessing = survey(source, (side, side), options.region)
     with seeded(options.seed), ExitStack() as opened:
         whole = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
         for label in np.unique(whole.labels).tolist():
@@ -75,7 +76,7 @@ def _measured(
     progress: bool,
 ) -> tuple[Variant, np.ndarray]:
     """Everything that is measured through the graph that will ship, and which images are strays."""
-    graph, builder = export_graph(trained.network, stack.size), trained.builder
+    graph, builder = export_graph(trained.network, stack.shape), trained.builder
     encode = CpuEncoder(graph)
     images = encode_images(
         encode, stack, np.arange(len(stack)), "Calibrating" if progress else None
@@ -97,9 +98,9 @@ def _measured(
             fold._replace(training=fold.training[~evidence.strays[fold.training]]), evidence.scale
         ),
         evidence.threshold,
-        encode(probe_images(stack.size)),
+        encode(probe_images(stack.shape)),
         HeldOut(images[evidence.rows], evidence.scores, evidence.weights),
-        make_challenges(encode, stack.size, familiar),
+        make_challenges(encode, stack.shape, familiar),
         float(evidence.strays.mean()),
     )
     return variant, evidence.strays

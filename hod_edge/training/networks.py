@@ -50,7 +50,7 @@ def from_pretrained(
     # With one class and only decoys to tell it from, tuning does more harm than good.
     tunes = effort.tuning_steps and classes.any() and not is_hod and len(stack) >= _FEWEST_TO_TUNE
 
-    backbone = Backbone(options.backbone, stack.size)
+    backbone = Backbone(options.backbone, stack.shape)
     body, decoys = Pooled(backbone), SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
     pooled = PooledImages(body, stack, every, decoys, unknown, progress)
     groups, screening = screen(pooled, stack, options.seed)

@@ -50,7 +50,9 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarr
     builder = Builder(groups, _K, curvature=1.0, bank_size=_BANK_SIZE, rate=0.05)
     scorer = builder.scorer(fold, builder.scale([fold]))
     scores = scorer.score(fold.images.outputs)
-    foreign = np.median(scorer.score(pooled.outputs(encoder, np.array(foreign_scenes(stack.size)))))
+    foreign = np.median(
+        scorer.score(pooled.outputs(encoder, np.array(foreign_scenes(stack.shape))))
+    )
     high = scores > max(upper_fence(scores[reference], _SUSPECT), FOREIGN_SHARE * foreign)
     high &= _unlike_core(points, groups, core)
     high = with_neighbours(high, scores > _NEARLY_FOREIGN * foreign, points, votes=6, among=16)

@@ -39,7 +39,7 @@ def model(fitted_path):
     """With every layer that can be in INT8, however much that costs."""
     model = load_model(fitted_path)
     fp32 = model.variants["fp32"]
-    quantiser = Quantiser(fp32.graph, probe_images(model.preprocessing.size))
+    quantiser = Quantiser(fp32.graph, probe_images(model.preprocessing.shape))
     int8 = replace(fp32, graph=quantiser.quantised(quantiser.layers))
     return replace(model, variants={"fp32": fp32, "int8": int8})
 
@@ -213,7 +213,7 @@ def test_the_stand_ins_are_faithful(trt, graphs, monkeypatch):
     torch = pytest.importorskip("torch")
     from torch_encoder import OnnxModule
 
-    image = probe_images(Graph.parse(graphs["fp32"]).shape("images")[1])[3:4]
+    image = probe_images(Graph.parse(graphs["fp32"]).shape("images")[1:3])[3:4]
     outputs = OnnxModule(graphs["fp32"], "cpu")(torch.from_numpy(image))
     expected = vars(frame_by_frame(graphs["fp32"])(image))
     assert outputs.keys() == expected.keys()

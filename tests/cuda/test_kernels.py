@@ -146,12 +146,12 @@ def test_every_shape_of_batch_holds_one_large_frame(stream, simulator):
     assert held < 2.01 * frames[0].array.nbytes
 
 
-def resized(stream, frame, size):
-    out = Buffer(size * size * 3)
-    resize = CudaResize(stream, size, out)
+def resized(stream, frame, shape):
+    out = Buffer(shape[0] * shape[1] * 3)
+    resize = CudaResize(stream, shape, out)
     resize.load(frame)
     resize.enqueue()
-    return stream.download(out, np.uint8).reshape(size, size, 3)
+    return stream.download(out, np.uint8).reshape(*shape, 3)
 
 
 LAYOUTS = {
@@ -170,26 +170,28 @@ def test_resize_gives_the_cpus_bytes(stream, on_device, scene, layout):
     deep = np.dstack([scene, scene[..., :1]]).astype(np.uint16) * 251
     for base, bgr in ((scene, False), (deep, True)):
         view = LAYOUTS[layout](base)
-        expected = as_pixels(view, bgr).resized(23)
+        expected = as_pixels(view, bgr).resized((23, 37))
         for frame in (view, on_device(stream, base, view)):
-            np.testing.assert_array_equal(resized(stream, as_pixels(frame, bgr), 23), expected)
+            np.testing.assert_array_equal(
+                resized(stream, as_pixels(frame, bgr), (23, 37)), expected
+            )
 
 
 @pytest.mark.parametrize("levels", [(0, 4095), (7775, 8525), (8000, 8001)])
 def test_resize_applies_the_cpus_levels(stream, on_device, scene, levels):
-    preprocessing = Preprocessing(23, (0.1, 0.0, 0.9, 0.8), levels)
+    preprocessing = Preprocessing((23, 37), (0.1, 0.0, 0.9, 0.8), levels)
     for array in (scene, scene.astype(np.uint16) * 35):
         expected = preprocessing(as_pixels(array))
         assert np.ptp(expected) > 100
         for frame in (array, on_device(stream, array, array)):
             view = preprocessing.view(as_pixels(frame))
-            np.testing.assert_array_equal(resized(stream, view, 23), expected)
+            np.testing.assert_array_equal(resized(stream, view, (23, 37)), expected)
 
 
 @pytest.mark.parametrize("shape", [(1080, 1920, 3), (4099, 4111, 1), (1, 100_003, 1)])
 def test_every_shape_of_frame(stream, shape):
     frame = Pixels(np.random.default_rng(0).integers(200, 256, shape, np.uint8))
-    np.testing.assert_array_equal(resized(stream, frame, 128), frame.resized(128))
+    np.testing.assert_array_equal(resized(stream, frame, (128, 96)), frame.resized((128, 96)))
 
 
 def test_every_shape_past_the_kernels_limits(simulator):

@@ -12,7 +12,7 @@ from hod_edge.training.split import cross_validation, holdout, usable_rows
 
 
 def stack_of(images, labels):
-    with ImageStack(from_arrays(images, labels), Preprocessing(32)) as stack:
+    with ImageStack(from_arrays(images, labels), Preprocessing((32, 32))) as stack:
         return stack
 
 

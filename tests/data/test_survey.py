@@ -15,6 +15,7 @@ from hod_edge.frames.pixels import WHOLE_FRAME, as_pixels
 from hod_edge.frames.preprocessing import Preprocessing
 
 SIZE = 56
+SHAPE = SIZE, SIZE
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +28,11 @@ def scaled(pictures, low, high):
 
 
 def surveyed(frames, region=WHOLE_FRAME):
-    return survey(from_arrays(frames, "a" * len(frames)), SIZE, region)
+    return survey(from_arrays(frames, "a" * len(frames)), SHAPE, region)
 
 
 def test_8_bits_need_no_levels(pictures):
-    assert surveyed(pictures // 8) == Preprocessing(SIZE, aspect=1.0)
+    assert surveyed(pictures // 8) == Preprocessing(SHAPE, aspect=1.0)
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
@@ -96,7 +97,7 @@ def test_an_npz_is_measured_from_end_to_end(pictures, tmp_path):
     warming = scaled(pictures, 7900, 8000).repeat(10, 0)
     warming += np.arange(400, dtype=np.uint16)[:, None, None]
     np.savez_compressed(tmp_path / "a.npz", images=warming)
-    black, white = survey(open_source(tmp_path / "a.npz"), SIZE, WHOLE_FRAME).levels
+    black, white = survey(open_source(tmp_path / "a.npz"), SHAPE, WHOLE_FRAME).levels
     assert black < 7900 and white > 8400
 
 
@@ -110,7 +111,7 @@ def test_aspect_is_that_of_nearly_all_whole_frames(pictures):
 def test_few_images_are_decoded(pictures, dtype, most):
     loads = []
     sample = Sample("a", "a", lambda: loads.append(1) or as_pixels(pictures[0].astype(dtype)))
-    survey(Source([sample] * 5000, 5000), SIZE, WHOLE_FRAME)
+    survey(Source([sample] * 5000, 5000), SHAPE, WHOLE_FRAME)
     assert 0 < len(loads) <= most
 
 
@@ -119,7 +120,7 @@ def test_a_damaged_image_is_reported_once(pictures, write_folder, tmp_path):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", HodWarning)
         source = open_source(tmp_path)
-        with ImageStack(source, survey(source, SIZE, WHOLE_FRAME)):
+        with ImageStack(source, survey(source, SHAPE, WHOLE_FRAME)):
             assert len(caught) == 1
 
 

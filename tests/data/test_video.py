@@ -49,7 +49,7 @@ def counter(numbers, scale=1):
 
 
 def shown(pixels):
-    return int((pixels.resized(16)[8, :, 0] > 128) @ (1 << np.arange(16)))
+    return int((pixels.resized((16, 16))[8, :, 0] > 128) @ (1 << np.arange(16)))
 
 
 def numbers_as_data(path):
@@ -229,7 +229,7 @@ def test_colours_follow_the_stated_matrix_and_range(tmp_path, bits, full, matrix
     tags = {"colorspace": matrix, "color_range": 1 + full, "color_trc": 3, "color_primaries": 3}
     [frame] = Recording(write(tmp_path / "a.h264", [frame], layout=layout, tags=tags))
     assert frame.pixels.array.itemsize == (1 if bits == 8 else 2)
-    assert frame.pixels.resized(1).ravel() == pytest.approx(255 * colour, abs=3)
+    assert frame.pixels.resized((1, 1)).ravel() == pytest.approx(255 * colour, abs=3)
 
 
 @pytest.mark.parametrize("layout, bits", [("gray16le", 16), ("gray12le", 12)])

@@ -34,13 +34,13 @@ def said():
 
 def is_blue(pixels):
     """The verdict of a model that knows red and grey things."""
-    red, _, blue = pixels.resized(1).ravel()
+    red, _, blue = pixels.resized((1, 1)).ravel()
     return blue > red
 
 
 def show(frames, flags=is_blue, is_array=True, threads=1, **preprocessing):
     """The number of extra verdicts that the hints asked for."""
-    hints, asked = InputHints(Preprocessing(32, **preprocessing)), []
+    hints, asked = InputHints(Preprocessing((32, 32), **preprocessing)), []
 
     def observe(frame):
         pixels = frame if isinstance(frame, Pixels) else as_pixels(frame)

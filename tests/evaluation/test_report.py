@@ -43,7 +43,7 @@ def tiny():
 
 def assert_pictures(jpeg, image):
     shown = np.asarray(Image.open(io.BytesIO(jpeg)), int)
-    assert np.abs(shown - as_pixels(image).resized(128)).mean() < 2
+    assert np.abs(shown - as_pixels(image).resized((128, 128))).mean() < 2
 
 
 def test_names_stay_text(tiny, tmp_path, known, write_folder):

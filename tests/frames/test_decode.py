@@ -132,7 +132,9 @@ def test_tiff_tags_say_what_values_mean(grey, tmp_path):
         path = grey_tiff(tmp_path / "a.tif", grey.shape, samples.tobytes(), bits, photometric)
         with Image.open(path) as opened:
             for frame in (path, opened, opened):
-                assert np.array_equal(as_pixels(frame).resized(84), as_pixels(grey).resized(84))
+                assert np.array_equal(
+                    as_pixels(frame).resized((84, 84)), as_pixels(grey).resized((84, 84))
+                )
 
 
 @pytest.mark.parametrize(

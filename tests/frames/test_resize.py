@@ -27,7 +27,7 @@ def axis_weights(source, target):
 
 def assert_is_rounded_reference(pixels, size):
     levels = np.round(pixels / 257) if pixels.itemsize == 2 else pixels
-    down, across = (axis_weights(side, size) for side in pixels.shape[:2])
+    down, across = map(axis_weights, pixels.shape[:2], size)
     planes = [down @ plane @ across.T for plane in np.moveaxis(levels[..., :3], 2, 0)]
     assert abs(resize(pixels, size) - np.dstack(planes)).max() <= 0.5 + 1e-9
 
@@ -35,7 +35,7 @@ def assert_is_rounded_reference(pixels, size):
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(
     shape=st.tuples(st.integers(1, 200), st.integers(1, 200), st.sampled_from([1, 3, 4])),
-    size=st.integers(1, 70),
+    size=st.tuples(st.integers(1, 70), st.integers(1, 70)),
     dtype=st.sampled_from([np.uint8, np.uint16]),
 )
 def test_matches_float64(shape, size, dtype):
@@ -47,8 +47,8 @@ def test_matches_float64(shape, size, dtype):
     [((1080, 1920, 3), 128), ((2000, 9, 3), 3), ((9, 2000, 3), 3), ((3001, 3001, 1), 2)],
 )
 def test_large_sums_do_not_overflow(shape, size):
-    assert_is_rounded_reference(noise(shape), size)
-    assert (resize(np.full(shape, 255, np.uint8), size) == 255).all()
+    assert_is_rounded_reference(noise(shape), (size, size))
+    assert (resize(np.full(shape, 255, np.uint8), (size, size)) == 255).all()
 
 
 @pytest.mark.parametrize(("side", "size"), [(None, 128), (None, 224), (32, 128), (50, 96)])
@@ -57,12 +57,12 @@ def test_matches_opencv_on_a_photograph(side, size):
     photo = load_sample_image("china.jpg")[200:, 150:][:side, :side]
     method = cv2.INTER_LINEAR if side else cv2.INTER_AREA
     expected = cv2.resize(photo, (size, size), interpolation=method)
-    assert abs(resize(photo, size).astype(int) - expected).max() <= 1
+    assert abs(resize(photo, (size, size)).astype(int) - expected).max() <= 1
 
 
 def test_every_16_bit_value_scales_by_257():
     ramp = np.arange(65536, dtype=np.uint16).reshape(256, 256, 1)
-    assert (resize(ramp, 256) == np.round(ramp / 257)).all()
+    assert (resize(ramp, (256, 256)) == np.round(ramp / 257)).all()
 
 
 @given(ends=st.sets(st.integers(0, 65535), min_size=2, max_size=2))
@@ -72,15 +72,15 @@ def test_every_16_bit_value_scales_by_257():
 def test_every_16_bit_value_follows_the_documented_levels(ends):
     (black, white), ramp = sorted(ends), np.arange(65536).reshape(256, 256, 1)
     within, gain = ramp.clip(black, white) - black, -(-(255 << 24) // (white - black))
-    result = resize(ramp.astype(np.uint16), 256, levels=(black, white))
+    result = resize(ramp.astype(np.uint16), (256, 256), levels=(black, white))
     assert (result == (within * gain + (1 << 23)) >> 24).all()
     assert abs(result - within * 255 / (white - black)).max() < 0.504
 
 
-@pytest.mark.parametrize("size", [5, 200])
+@pytest.mark.parametrize("size", [(5, 7), (200, 150)])
 def test_levels_come_before_averaging_and_leave_8_bits_alone(size):
     deep, levels = noise((96, 96, 3), np.uint16), (20_000, 30_000)
-    shallow = resize(deep, 96, levels=levels)
+    shallow = resize(deep, (96, 96), levels=levels)
     for layout in (np.asarray, np.rot90, LAYOUTS["planar"]):
         expected = resize(layout(shallow), size)
         assert (resize(layout(deep), size, levels=levels) == expected).all()
@@ -90,10 +90,10 @@ def test_levels_come_before_averaging_and_leave_8_bits_alone(size):
 @pytest.mark.parametrize("levels", [(5, 5), (9, 3), (-1, 9), (0, 65536)])
 def test_refuses_impossible_levels(levels):
     with pytest.raises(HodError, match="Levels are"):
-        resize(noise((4, 4, 1), np.uint16), 4, levels=levels)
+        resize(noise((4, 4, 1), np.uint16), (4, 4), levels=levels)
 
 
-@pytest.mark.parametrize("size", [16, 64, 128])
+@pytest.mark.parametrize("size", [(16, 16), (64, 40), (100, 128)])
 def test_formats_of_one_picture_agree(size):
     rgba = noise((45, 97, 4))
     rgb, grey = rgba[..., :3].copy(), rgba[..., :1].copy()
@@ -133,14 +133,14 @@ def test_layout_changes_nothing(layout, dtype):
     for channels in (1, 3, 4):
         view = LAYOUTS[layout](noise((61, 150, channels), dtype))
         packed = view.astype(dtype, order="C")
-        for size, bgr in [(16, False), (16, True), (100, False)]:
+        for size, bgr in [((16, 16), False), ((16, 25), True), ((100, 30), False)]:
             assert (resize(view, size, bgr=bgr) == resize(packed, size, bgr=bgr)).all()
 
 
 @pytest.mark.parametrize("limit", _native.Isa)
 def test_every_instruction_set_gives_the_same_bytes(limit):
     images = [noise((481, 643, 3)), noise((20, 333, 4), np.uint16), noise((32, 32, 1))]
-    resized = partial(resize, size=64, levels=(900, 50_000))
+    resized = partial(resize, shape=(48, 64), levels=(900, 50_000))
     expected, best = list(map(resized, images)), _native.active_isa()
     _native.limit_isa(limit)
     try:
@@ -152,8 +152,8 @@ def test_every_instruction_set_gives_the_same_bytes(limit):
 def test_threads_fill_one_batch():
     frames, batch = noise((16, 240, 320, 3)), np.zeros((16, 32, 32, 3), np.uint8)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda frame, out: resize(frame, 32, out=out), frames, batch))
-    assert np.array_equal(batch, [resize(frame, 32) for frame in frames])
+        list(pool.map(lambda frame, out: resize(frame, (32, 32), out=out), frames, batch))
+    assert np.array_equal(batch, [resize(frame, (32, 32)) for frame in frames])
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_threads_fill_one_batch():
 )
 def test_refuses_an_unfit_out(out):
     with pytest.raises(HodError, match="out must be"):
-        resize(noise((4, 4, 3)), 8, out=out)
+        resize(noise((4, 4, 3)), (8, 8), out=out)
 
 
 @pytest.mark.parametrize(
@@ -177,4 +177,4 @@ def test_refuses_an_unfit_out(out):
 )
 def test_refuses_sizes_out_of_range(shape, size):
     with pytest.raises(HodError, match="Cannot resize"):
-        resize(np.zeros(shape, np.uint8), size)
+        resize(np.zeros(shape, np.uint8), (8, size))

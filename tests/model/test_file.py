@@ -62,7 +62,7 @@ def test_format_1_still_gives_its_verdicts(known, unknown):
     assert detector.score([*known[0][:3], sandal]) == pytest.approx(
         [0.09039, 0.16994, 0.23107, 0.15374], rel=1e-3
     )
-    probes = CpuEncoder(detector.variant.graph)(probe_images(32))
+    probes = CpuEncoder(detector.variant.graph)(probe_images((32, 32)))
     assert probes.features == pytest.approx(detector.variant.probes.features, abs=1e-4)
 
 
@@ -103,7 +103,7 @@ def test_any_model_survives_writing_and_reading(
     scorer = replace(scorer, bank=replace(scorer.bank, labels=renamed, names=renamed[::-1]))
     model = replace(
         TINY,
-        preprocessing=Preprocessing(32, (0.0, 0.1, 0.7, 1.0), tuple(levels), aspect),
+        preprocessing=Preprocessing((32, 32), (0.0, 0.1, 0.7, 1.0), tuple(levels), aspect),
         variants={"fp32": replace(TINY.fp32, scorer=scorer, threshold=threshold)},
         strays=tuple(words),
         precision=precision,
@@ -179,7 +179,8 @@ def test_a_wrong_member_is_refused(edited, member):
 @pytest.mark.parametrize("version", CONTENTS)
 def test_a_graph_that_disagrees_with_the_manifest_is_refused(edited, version):
     other = load_model(FORMAT_1.with_name("format1-hod.hod")).fp32.graph
-    size = manifest_at(("input_size",) if version == 1 else ("preprocessing", "size"), 64)
+    stated = {1: (("input_size",), 64), 2: (("preprocessing", "shape"), [32, 64])}
+    size = manifest_at(*stated[version])
     for edit in (("fp32/encoder.onnx", lambda _: other), size):
         with pytest.raises(HodError, match="graph's signature"):
             load_model(edited(*edit, version=version))

@@ -63,7 +63,7 @@ def test_rewritten_and_read_by_the_manual_alone(name, frames, tmp_path):
     def score(frame):
         left, top, right, bottom = (round(share * 28) for share in steps["region"])
         frame = frame[top:bottom, left:right].astype(int)
-        (wy, ty), (wx, tx) = (weights(side, steps["size"]) for side in frame.shape)
+        (wy, ty), (wx, tx) = map(weights, frame.shape, steps["shape"])
         image = (2 * wy @ frame @ wx.T + ty * tx) // (2 * ty * tx)
         u, *features = session.run(None, {"images": np.dstack([image] * 3)[None].astype("u1")})
         if novelty := bank["novelty"]:

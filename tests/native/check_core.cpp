@@ -55,18 +55,19 @@ int weight(hod::Taps taps, int pixel) {
 // Against a plain sum over the taps, which the Python tests hold to their definition.
 template <class Sample>
 bool resize_is_exact(int height, int width, int channels, int direction, int size) {
+  const int wide = 2 * size + 1;
   std::vector<Sample> samples(height * width * channels);
   for (Sample& sample : samples) sample = Sample(generator());
   const hod::Image<Sample> image{direction > 0 ? &samples.front() : &samples.back(), height, width,
                                  direction * width * channels, direction * channels,
                                  channels > 1 ? direction : 0, hod::make_levels(900, 50000)};
-  std::vector<uint8_t> out(size * size * 3);
-  hod::resize(image, size, out.data());
+  std::vector<uint8_t> out(size * wide * 3);
+  hod::resize(image, size, wide, out.data());
 
-  const hod::Axis down = hod::make_axis(height, size), across = hod::make_axis(width, size);
+  const hod::Axis down = hod::make_axis(height, size), across = hod::make_axis(width, wide);
   const int64_t total = int64_t(down.total) * across.total;
-  for (int i = 0; i < size * size * 3; ++i) {
-    const hod::Taps rows = taps_at(down, i / 3 / size), columns = taps_at(across, i / 3 % size);
+  for (int i = 0; i < size * wide * 3; ++i) {
+    const hod::Taps rows = taps_at(down, i / 3 / wide), columns = taps_at(across, i / 3 % wide);
     const Sample* channel = image.red + i % 3 * image.channel_step;
     int64_t sum = 0;
     for (int y = rows.first; y <= rows.last; ++y)

@@ -6,6 +6,7 @@ from sklearn.datasets import load_sample_image
 from torchvision.transforms.v2 import functional as reference
 
 from hod_edge.training.augment import DRAWS_PER_VIEW, augment, nudge, to_float
+from hod_edge.training.decoys import DECOYS
 
 PHOTO = to_float(torch.tensor(load_sample_image("flower.jpg")[None, 100:356:4, 200:456:4]))
 UNCHANGED = {"area": 1, "aspect": 0.5, "across": 0.5, "down": 0.5, "flip": 1}
@@ -62,3 +63,11 @@ def test_a_nudge_keeps_left_from_right_and_red_from_green():
     redness = (views[:, 0] - views[:, 1]).mean(1)
     assert redness[:, :6].min() > 0.3 and redness[:, -6:].max() < -0.3
     assert len(views.unique(dim=0)) == len(views)
+
+
+@pytest.mark.parametrize("alter", [nudge, *DECOYS])
+def test_an_oblong_image_keeps_its_shape(alter):
+    torch.manual_seed(0)
+    for images in (PHOTO[..., :40, :], PHOTO[..., :40]):
+        altered = alter(images)
+        assert altered.shape == images.shape and (altered - images).abs().mean() > 0.01

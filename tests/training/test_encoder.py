@@ -17,7 +17,7 @@ def images(training):
 def untrained(name, folder):
     torch.manual_seed(0)
     torch.save(timm.create_model(name).state_dict(), file := folder / f"{name}.pth")
-    return Backbone(str(file), SIZE)
+    return Backbone(str(file), (SIZE, SIZE))
 
 
 def test_a_transformer_is_summed_up_by_its_class_token(images, tmp_path):

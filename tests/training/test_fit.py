@@ -8,6 +8,7 @@ import torchvision
 
 import hod_edge
 from hod_edge import HodError
+from hod_edge.data.survey import survey
 from hod_edge.model.summary import summarise
 from hod_edge.statistics.metrics import auroc
 from hod_edge.training import fit as fitting
@@ -46,6 +47,14 @@ def test_other_shapes_detect_too(fit, few, quality, options):
     detector = fit(*few, **options)
     assert detector.embed(few[0][:2]).shape == (2, options.get("dim", 16))
     assert quality(detector) > 0.7
+
+
+def test_an_input_that_is_not_square(fit, few, quality, monkeypatch):
+    monkeypatch.setattr(fitting, "survey", lambda source, _, *rest: survey(source, (48, 80), *rest))
+    detector = fit(*few)
+    facts = summarise(detector.model)
+    assert (facts["input_shape"], facts["input_size"]) == ((48, 80), 80)
+    assert quality(detector) > 0.7 and facts["catch"]["altered"] > 0.5
 
 
 def test_the_default_model_is_compact_and_private(detector, fitted_path):
@@ -133,7 +142,7 @@ def test_weights_from_a_timm_file(fit, few, tmp_path):
 def test_weights_from_a_torchvision_file(fit, few, tmp_path):
     network, file = torchvision.models.squeezenet1_1(), tmp_path / "squeezenet1_1-b8a52dc0.pth"
     torch.save(network.state_dict(), file)
-    backbone, images = Backbone(str(file), 64), torch.rand(2, 3, 64, 64)
+    backbone, images = Backbone(str(file), (64, 64)), torch.rand(2, 3, 64, 64)
     expected = network.features((images - backbone.mean) / backbone.std)
     # Channels-last convolutions add in another order. Other weights would differ by about 1.
     torch.testing.assert_close(backbone(images)[-1], expected, rtol=1e-3, atol=1e-3)

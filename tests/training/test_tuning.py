@@ -23,14 +23,14 @@ def digits():
     """Look-alikes that ImageNet does not prepare a backbone for."""
     found = load_digits()
     with ImageStack(
-        from_arrays((15 * found.images).astype(np.uint8), found.target), Preprocessing(SIZE)
+        from_arrays((15 * found.images).astype(np.uint8), found.target), Preprocessing((SIZE, SIZE))
     ) as stack:
         yield stack
 
 
 def tuned(stack, steps, source=EFFORTS["default"].backbone):
     with seeded(0):
-        backbone = Backbone(source, SIZE)
+        backbone = Backbone(source, (SIZE, SIZE))
         if steps:
             classes = torch.from_numpy(stack.labels[TRAINING].astype(int))
             tuning.tune_backbone(backbone, stack, TRAINING, classes, steps, 0, False)
@@ -73,7 +73,7 @@ def test_only_the_later_layers_change_and_all_end_frozen(digits, tmp_path, name)
 
 
 def test_only_a_large_set_is_tuned_more_gently_and_freely():
-    backbone = Backbone(EFFORTS["default"].backbone, SIZE)
+    backbone = Backbone(EFFORTS["default"].backbone, (SIZE, SIZE))
     tiny, small, large = (tuning._tuning_for(backbone, images) for images in (30, 1000, 10_000))
     assert tiny == small
     assert large.learning_rate < small.learning_rate and large.anchoring < small.anchoring

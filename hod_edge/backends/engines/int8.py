@@ -17,7 +17,7 @@ _FEWEST_CHANNELS = 16  # in a filter. With fewer, as in depthwise layers, tensor
 
 
 class Quantiser:
-    """Measures the inputs of the graph's convolutions on `images`, uint8 (n, size, size, 3).
+    """Measures the inputs of the graph's convolutions on `images`, uint8 (n, height, width, 3).
 
     `work` gives the multiplications of each convolution in the backbone, by its output's name.
     `layers` are those of them that INT8 can speed up.

@@ -20,7 +20,7 @@ _GROSS = 0.25  # of any output's length
 def check_probes(encode: Encode, model: Model, precision: str) -> float:
     """Raise if a probe's outputs have moved too far. Returns the most used of any tolerance."""
     variant, engine = model.variants[variant_of(precision)], f"The {precision.upper()} engine"
-    scorer, outputs = variant.scorer, encode(probe_images(model.preprocessing.size))
+    scorer, outputs = variant.scorer, encode(probe_images(model.preprocessing.shape))
     for name, stored in vars(variant.probes).items():
         if not np.isfinite(values := getattr(outputs, name)).all():
             raise HodError(f"{engine} gives non-finite values.")

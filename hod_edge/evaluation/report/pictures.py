@@ -59,6 +59,6 @@ def find_references(
 
 def _thumbnail(detector: Detector, pixels: Pixels) -> bytes:
     content = io.BytesIO()
-    image = detector.model.preprocessing.view(pixels).resized(_SIDE)
+    image = detector.model.preprocessing.view(pixels).resized((_SIDE, _SIDE))
     Image.fromarray(image).save(content, "JPEG", quality=85)
     return content.getvalue()

@@ -25,10 +25,10 @@ class Scratch {
 }  // namespace
 
 template <class Sample>
-void resize(const Image<Sample>& image, int size, uint8_t* out) {
-  const Axis down = make_axis(image.height, size), across = make_axis(image.width, size);
-  std::vector<Taps> taps_across(size);
-  for (int x = 0; x < size; ++x) taps_across[x] = taps_at(across, x);
+void resize(const Image<Sample>& image, int height, int width, uint8_t* out) {
+  const Axis down = make_axis(image.height, height), across = make_axis(image.width, width);
+  std::vector<Taps> taps_across(width);
+  for (int x = 0; x < width; ++x) taps_across[x] = taps_at(across, x);
 
   const ptrdiff_t to_last_pixel = (image.width - 1) * image.pixel_step;
   const ptrdiff_t to_blue = 2 * image.channel_step;
@@ -38,14 +38,14 @@ void resize(const Image<Sample>& image, int size, uint8_t* out) {
 
   Scratch<int32_t> blended(run_length + 3);
   Scratch<uint16_t> body_sums(run_length);
-  Scratch<int64_t> pixel_sums(3 * size + 1);
+  Scratch<int64_t> pixel_sums(3 * width + 1);
   const ResizePlan plan{down, across, image.row_step, image.pixel_step, image.channel_step,
                         image.levels, run_length, taps_across.data(), blended.data(),
                         blended.data() + first_pixel, body_sums.data(), pixel_sums.data()};
   with_active_isa([&](auto isa) { resize_loops<isa.value>(plan, top_run, out); });
 }
 
-template void resize(const Image<uint8_t>&, int, uint8_t*);
-template void resize(const Image<uint16_t>&, int, uint8_t*);
+template void resize(const Image<uint8_t>&, int, int, uint8_t*);
+template void resize(const Image<uint16_t>&, int, int, uint8_t*);
 
 }  // namespace hod

@@ -14,8 +14,8 @@ struct Picture {
 // The picture is described in device memory, so that one captured launch serves every frame.
 struct Resize {
   const Picture* picture;
-  unsigned char* out;  // (size, size, 3)
-  int size;
+  unsigned char* out;  // (height, width, 3)
+  int height, width;
 };
 
 template <class Sample>
@@ -51,11 +51,11 @@ HOD_SHARED long long blend(const Picture& picture, int channel, Taps down, Taps 
 extern "C" __global__ void resize(hod::Resize job) {
   using namespace hod;
   const int sample = blockIdx.x * blockDim.x + threadIdx.x, pixel = sample / 3;
-  if (pixel >= job.size * job.size) return;
+  if (pixel >= job.height * job.width) return;
   const Picture picture = *job.picture;
-  const Axis down = make_axis(picture.height, job.size);
-  const Axis across = make_axis(picture.width, job.size);
-  const Taps rows = taps_at(down, pixel / job.size), columns = taps_at(across, pixel % job.size);
+  const Axis down = make_axis(picture.height, job.height);
+  const Axis across = make_axis(picture.width, job.width);
+  const Taps rows = taps_at(down, pixel / job.width), columns = taps_at(across, pixel % job.width);
   const long long sum = picture.sample_bytes == 1
                             ? blend<unsigned char>(picture, sample % 3, rows, columns)
                             : blend<unsigned short>(picture, sample % 3, rows, columns);

@@ -19,9 +19,9 @@ struct Image {
   Levels levels;
 };
 
-// Writes size x size packed RGB pixels. Sample is uint8_t or uint16_t.
+// Writes height x width packed RGB pixels. Sample is uint8_t or uint16_t.
 template <class Sample>
-void resize(const Image<Sample>& image, int size, uint8_t* out);
+void resize(const Image<Sample>& image, int height, int width, uint8_t* out);
 
 // What resize() prepares for its loops. They treat a source row as one run of samples from its
 // lowest address to its highest, whatever lies between, and pick out pixels only once it is short.
@@ -35,7 +35,7 @@ struct ResizePlan {
   int32_t* blended;            // scratch: one run, and room to read a whole vector at its end
   const int32_t* first_pixel;  // the leftmost pixel's lowest sample in `blended`
   uint16_t* body_sums;         // scratch: one run
-  void* pixel_sums;            // scratch: 3 * size + 1 sums of up to 64 bits
+  void* pixel_sums;            // scratch: 3 * width + 1 sums of up to 64 bits
 };
 
 template <Isa, class Sample>

@@ -264,7 +264,7 @@ class Driver:
         argument = ctypes.string_at(Word.from_address(arguments).value, module.argument_bytes())
         if hasattr(module, "resize"):
             job = _Resize.from_buffer_copy(argument)
-            name, written = "resize", (job.out, 3 * job.size**2)
+            name, written = "resize", (job.out, 3 * job.height * job.width)
         else:
             job = _Search.from_buffer_copy(argument)
             name, written = "nearest", (job.found, 8 * job.queries * job.k)
