@@ -34,7 +34,7 @@ class CpuBackend:
         images = np.empty((len(frames), *shape, 3), np.uint8)
         for frame, image in zip(frames, images, strict=True):
             frame.resized(shape, out=image)
-        return self.encoder(images)
+        return self.encoder(self.model.preprocessing.paint(images))
 
     def search(self, frames: Sequence[Pixels]) -> Nearest:
         return self.model.fp32.scorer.search(self.encode(frames))

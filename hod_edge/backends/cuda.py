@@ -40,7 +40,8 @@ class CudaBackend:
         with gpu_errors(), gpu():
             engine, self.precision, failures = best_engine(model, wanted, CudaStream(), build)
             self.variant = variant_of(self.precision)
-            resize = CudaResize(engine.stream, model.preprocessing.shape, engine.images)
+            shape, ignored = model.preprocessing.shape, model.preprocessing.ignored
+            resize = CudaResize(engine.stream, shape, engine.images, ignored)
             self._start(model, engine, resize)
         if failures:
             warnings.warn(

@@ -21,9 +21,14 @@ def check_pipeline(pipeline: Pipeline, model: Model, precision: str) -> float:
     """Raise at the first stage that differs. Returns the share of its tolerance the engine used."""
     variant, shape = model.variants[variant_of(precision)], model.preprocessing.shape
     scorer, frames = variant.scorer, _frames(probe_images(shape))
-    results = pipeline.run(frames, *pipeline.engine.tensors)
+    with pipeline.resize.unmasked():  # as the probes are stored
+        results = pipeline.run(frames, *pipeline.engine.tensors)
     if not np.array_equal(results["images"], [frame.resized(shape) for frame in frames]):
         raise HodError("The GPU's resize differs from the CPU's.")
+    if model.preprocessing.ignored is not None:  # a probe has no black of its own
+        painted = pipeline.run(frames[:1], "images")["images"][0]
+        if not np.array_equal(painted, model.preprocessing.paint(frames[0].resized(shape))):
+            raise HodError("The GPU ignores other pixels than the CPU.")
     outputs = pipeline.outputs(results)
     used = check_probes(lambda images: outputs[: len(images)], model, precision)
     near = _near_clusters(variant)

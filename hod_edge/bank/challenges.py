@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import Shape, resize
 from hod_edge.model.model import Challenges, Variant
 from hod_edge.scoring.outputs import Encode, Outputs
@@ -16,9 +17,11 @@ _LEAST_CATCH = {BLANK: 0.75, FOREIGN: 0.5}
 _MOST_LOST = {BLANK: 0.05, FOREIGN: 0.05, ALTERED: 0.15}
 
 
-def make_challenges(encode: Encode, shape: Shape, familiar: np.ndarray | None = None) -> Challenges:
+def make_challenges(
+    encode: Encode, preprocessing: Preprocessing, familiar: np.ndarray | None = None
+) -> Challenges:
     """Blank frames, foreign scenes and, if there are `familiar` images, altered copies of those."""
-    rng = np.random.default_rng(0)
+    rng, shape = np.random.default_rng(0), preprocessing.shape
     blanks = zip((0, 3, 10, 90, 170, 245, 252, 255), (0, 1, 3, 2, 2, 3, 1, 0), strict=True)
     foreign = foreign_scenes(shape)
     images = {
@@ -27,6 +30,7 @@ def make_challenges(encode: Encode, shape: Shape, familiar: np.ndarray | None = 
         ALTERED: [] if familiar is None else _altered(familiar, foreign),
     }
     every = np.array([image for own in images.values() for image in own]).astype(np.uint8)
+    preprocessing.paint(every)
     outputs = Outputs.joined(map(encode, np.split(every, range(16, len(every), 16))))
     return Challenges(outputs, np.repeat(list(images), [len(own) for own in images.values()]))
 

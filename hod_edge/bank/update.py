@@ -36,7 +36,7 @@ class Updater:
         variants = dict(model.variants)
         for name, variant in variants.items():
             if not len(variant.challenges):  # format 1 has none
-                challenges = make_challenges(CpuEncoder(variant.graph), model.preprocessing.shape)
+                challenges = make_challenges(CpuEncoder(variant.graph), model.preprocessing)
                 variants[name] = replace(variant, challenges=challenges)
         self.model = replace(model, variants=variants)
 

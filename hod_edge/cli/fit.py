@@ -33,6 +33,7 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
     metavar="LEFT TOP RIGHT BOTTOM",
     help="The part of the frame to look at, as shares of it.",
 )
+@click.option("--ignore", metavar="MASK", help="An image of the frame, white where it is ignored.")
 @click.option("--backbone", help="A timm or torchvision name, or a weights file named after one.")
 @click.option("--input-size", type=int, help="Pixels a side.")
 @click.option("--bank-size", type=int, help=f"In bytes.  [default: {FitOptions.bank_size}]")

@@ -82,6 +82,8 @@ def print_model(model: Model, path: Path) -> None:
     }
     if facts["levels"] != FULL_RANGE:
         lines["16-bit levels"] = "{} is black and {} is white".format(*facts["levels"])
+    if facts["ignored_share"]:
+        lines["Ignored"] = f"{100 * facts['ignored_share']:.3g}% of the encoder's input"
     if facts["strays"]:
         lines["Left out"] = f"{len(facts['strays'])} strays: {_listed(facts['strays'], 3)}"
     if facts["demo"]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from hod_edge.cores import usable_cores
 from hod_edge.data.sources import Data, Sample, Source, open_source
+from hod_edge.data.thumbnails import thumbnailer
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.decode import OutOfMemoryError
 from hod_edge.frames.levels import bulk_range, is_narrow
@@ -23,7 +24,6 @@ from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import resize
 from hod_edge.progress import progress_bar
 
-_THUMBNAIL = (12, 12)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -78,7 +78,7 @@ def load_each(
 
 
 def image_hash(image: np.ndarray) -> int:
-    """Of an image as the encoder sees it. Part of the file format."""
+    """Of the encoder's input before any mask is painted on it. Part of the file format."""
     return int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
 
 
@@ -105,7 +105,8 @@ class ImageStack:
         self.shape = preprocessing.shape
         self.unreadable: list[str] = []
         self.repeats = 0
-        self._preprocessing, self._lock = preprocessing, threading.Lock()
+        self._thumbnail = thumbnailer(preprocessing.ignored)
+        self.preprocessing, self._lock = preprocessing, threading.Lock()
         self._places: list[tuple[int, int, tuple[int, ...], np.dtype]] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         entries: dict[int, tuple[str, str, np.ndarray]] = {}
@@ -147,15 +148,15 @@ class ImageStack:
         )
 
     def _prepare(self, pixels: Pixels) -> tuple[np.ndarray, int, np.ndarray, str]:
-        pixels = self._preprocessing.view(pixels)
+        pixels = self.preprocessing.view(pixels)
         image = pixels.resized(self.shape)
         # Enlarging again when read is cheaper than storing the enlargement.
         stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
-        return stored, image_hash(image), resize(image, _THUMBNAIL), _depth(pixels)
+        return stored, image_hash(image), self._thumbnail(image), _depth(pixels)
 
     def _check_depths(self, names: dict[str, list[str]]) -> None:
         """8-bit and 16-bit images are comparable only if the latter fill a sensor's range."""
-        narrow = is_narrow(self._preprocessing.levels)
+        narrow = is_narrow(self.preprocessing.levels)
         unlike = names["faint"] + names["16-bit"] if narrow else names["faint"]
         if names["8-bit"] and unlike and (narrow or len(unlike) > len(names["16-bit"])):
             self._file.close()
@@ -175,8 +176,8 @@ class ImageStack:
             with self._lock:
                 self._file.seek(offset)
                 stored = np.frombuffer(self._file.read(length), dtype).reshape(shape)
-            resize(stored, self.shape, levels=self._preprocessing.levels, out=image)
-        return images
+            resize(stored, self.shape, levels=self.preprocessing.levels, out=image)
+        return self.preprocessing.paint(images)
 
     def subset(self, rows: np.ndarray) -> "ImageStack":
         """Of only these rows. It shares this stack's file, and closes with it."""

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -12,8 +12,9 @@ import numpy as np
 
 from hod_edge.data.sources import Sample, Source
 from hod_edge.data.stack import map_ahead
-from hod_edge.errors import HodError
+from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.levels import FULL_RANGE, SENSOR_RANGES, Levels, is_narrow, sparse
+from hod_edge.frames.mask import Mask, read_mask, touched_pixels
 from hod_edge.frames.pixels import Region
 from hod_edge.frames.preprocessing import ASPECT_TOLERANCE, Preprocessing
 from hod_edge.frames.resize import Shape
@@ -23,28 +24,63 @@ _HEADROOM = 0.25  # of the span of the training values, on each side
 
 
 class _Measures(NamedTuple):
-    aspect: float
+    shape: Shape
     bits: int
     values: tuple[float, float, float] | None  # lowest, median, highest; None if 8-bit or blank
 
+    @property
+    def aspect(self) -> float:
+        return self.shape[1] / self.shape[0]
 
-def survey(source: Source, shape: Shape, region: Region) -> Preprocessing:
+
+def survey(
+    source: Source, shape: Shape, region: Region, ignore: Mask | None = None
+) -> Preprocessing:
     """From a bounded number of images spread over `source`."""
+    marked = None if ignore is None else read_mask(ignore)
+    measure = partial(_measure, region=region, marked=marked)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # reading the whole source will give them
-        frames = list(_measure_some(source, _GLANCE, region))
+        frames = list(_measure_some(source, _GLANCE, measure))
         if any(frame.bits == 16 for frame in frames):
-            frames = list(_measure_some(source, _SURVEY, region))
+            frames = list(_measure_some(source, _SURVEY, measure))
     values = np.array([frame.values for frame in frames if frame.values])
     levels = _levels(*_range_without_strays(*values.T)) if len(values) else FULL_RANGE
     if is_narrow(levels) and 2 * len(values) < sum(frame.bits == 8 for frame in frames):
         levels = FULL_RANGE
-    return Preprocessing(shape, region, levels, _common([frame.aspect for frame in frames]))
+    aspect = _common([frame.aspect for frame in frames])
+    ignored = _ignored(marked, frames, region, shape) if marked is not None and frames else None
+    return Preprocessing(shape, region, levels, aspect, ignored)
 
 
-def _measure_some(source: Source, count: int, region: Region) -> Iterator[_Measures]:
+def _ignored(
+    marked: np.ndarray, frames: list[_Measures], region: Region, shape: Shape
+) -> np.ndarray | None:
+    height, width = marked.shape
+    alike = [f.shape for f in frames if abs(width / height / f.aspect - 1) <= ASPECT_TOLERANCE]
+    if 2 * len(alike) < len(frames):
+        other = next(frame.shape for frame in frames if frame.shape not in alike)
+        raise HodError(
+            f"The mask is {width} x {height}, another aspect ratio than the frames' "
+            f"{other[1]} x {other[0]}. Draw it over a whole frame, even if there is a region."
+        )
+    ignored = touched_pixels(marked, set(alike), region, shape)
+    if ignored.all():
+        raise HodError(
+            "The mask covers all that the model would look at. White marks what to ignore, so "
+            "leave the rest black."
+        )
+    if not ignored.any():
+        message = "The mask marks nothing that the model looks at. White marks what to ignore."
+        warnings.warn(message, HodWarning, stacklevel=1)
+    return ignored if ignored.any() else None
+
+
+def _measure_some(
+    source: Source, count: int, measure: Callable[[Sample], _Measures | None]
+) -> Iterator[_Measures]:
     samples = _spread(source, count, for_levels=count == _SURVEY)
-    return filter(None, map_ahead(partial(_measure, region=region), samples))
+    return filter(None, map_ahead(measure, samples))
 
 
 def _spread(source: Source, count: int, for_levels: bool) -> Iterable[Sample]:
@@ -66,13 +102,15 @@ def _spread(source: Source, count: int, for_levels: bool) -> Iterable[Sample]:
     return islice(samples, 0, None, -(-total // count))
 
 
-def _measure(sample: Sample, region: Region) -> _Measures | None:
+def _measure(sample: Sample, region: Region, marked: np.ndarray | None) -> _Measures | None:
     with suppress(HodError):
         pixels = sample.load()
-        height, width = pixels.array.shape[:2]
-        bits = 8 * pixels.array.itemsize
-        values = _values(pixels.cropped(region).array) if bits == 16 else None
-        return _Measures(width / height, bits, values)
+        shape, array = pixels.array.shape[:2], pixels.cropped(region).array
+        if array.itemsize == 1:
+            return _Measures(shape, 8, None)
+        if marked is not None:  # zero counts as no measurement
+            array = array * ~touched_pixels(marked, [shape], region, array.shape[:2])[..., None]
+        return _Measures(shape, 16, _values(array))
     return None
 
 

@@ -63,10 +63,10 @@ def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool)
         max(fp32.threshold + after - before, 0.0),
         encode(probe_images(stack.shape)),
         HeldOut(replace(old.images, outputs=outputs), scores, old.weights),
-        make_challenges(encode, stack.shape, familiar),
+        make_challenges(encode, stack.preprocessing, familiar),
         fp32.stray_share,
     )
-    same_challenges = make_challenges(CpuEncoder(fp32.graph), stack.shape, familiar)
+    same_challenges = make_challenges(CpuEncoder(fp32.graph), stack.preprocessing, familiar)
     if lost := lost_catch(replace(fp32, challenges=same_challenges), variant):
         raise HodError(f"In INT8 the model would catch only {lost}. Use --precision fp16.")
     return variant

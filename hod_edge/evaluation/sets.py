@@ -55,10 +55,10 @@ class Judged:
 
 def judge(detector: Detector, data: Data, *, progress: bool = False) -> Judged:
     """A verdict on every readable image."""
-    source, preprocess = open_source(data, "test"), detector.model.preprocessing
+    source, preprocessing = open_source(data, "test"), detector.model.preprocessing
 
     def hashed(pixels: Pixels) -> tuple[Pixels, int]:
-        return pixels, image_hash(preprocess(pixels))
+        return pixels, image_hash(preprocessing.unpainted(pixels))
 
     unreadable: list[str] = []
     loaded = load_each(source, hashed, unreadable, "Scoring" if progress else None)

@@ -29,7 +29,7 @@ class Pixels(NamedTuple):
             return self
         left, top, right, bottom = region
         height, width = self.array.shape[:2]
-        array = self.array[_span(top, bottom, height), _span(left, right, width)]
+        array = self.array[span(top, bottom, height), span(left, right, width)]
         return Pixels(array, self.bgr, self.levels)
 
     def resized(self, shape: Shape, out: np.ndarray | None = None) -> np.ndarray:
@@ -44,7 +44,8 @@ class Pixels(NamedTuple):
 Frame = np.ndarray | Image.Image | str | os.PathLike[str] | CudaArray | Pixels
 
 
-def _span(start: float, stop: float, length: int) -> slice:
+def span(start: float, stop: float, length: int) -> slice:
+    """The pixels of an axis between two shares of its `length`: at least one."""
     first = min(round(start * length), length - 1)
     return slice(first, max(round(stop * length), first + 1))
 

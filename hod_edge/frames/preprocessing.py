@@ -1,6 +1,7 @@
 """What a model stores about the way from a frame to its encoder's input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -17,9 +18,13 @@ class Preprocessing:
     region: Region = WHOLE_FRAME
     levels: Levels = FULL_RANGE  # the 16-bit values that become 0 and 255
     aspect: float | None = None  # width / height of the training frames, if they had one
+    ignored: np.ndarray | None = field(default=None, compare=False)  # bool, of `shape`
+    _ignored_bytes: bytes = field(init=False, repr=False)  # compared and hashed in its place
 
     def __post_init__(self) -> None:
         check_levels(self.levels)
+        content = b"" if self.ignored is None else self.ignored.tobytes()
+        object.__setattr__(self, "_ignored_bytes", content)
 
     def view(self, pixels: Pixels) -> Pixels:
         """The part of a frame that the model looks at, ready for either resize. Copies nothing."""
@@ -29,4 +34,23 @@ class Preprocessing:
 
     def __call__(self, pixels: Pixels) -> np.ndarray:
         """The encoder's input: uint8 RGB (*shape, 3)."""
+        return self.paint(self.unpainted(pixels))
+
+    def unpainted(self, pixels: Pixels) -> np.ndarray:
+        """The encoder's input as it would be without a mask."""
         return self.view(pixels).resized(self.shape)
+
+    def paint(self, images: np.ndarray) -> np.ndarray:
+        """Set the ignored pixels of uint8 `images`, (..., *shape, 3), to black, in place."""
+        if self._watched is not None:
+            images *= self._watched
+        return images
+
+    @property
+    def ignored_share(self) -> float:
+        return 0.0 if self.ignored is None else float(self.ignored.mean())
+
+    @cached_property
+    def _watched(self) -> np.ndarray | None:
+        """A factor for each sample: NumPy is slow to broadcast over three channels."""
+        return None if self.ignored is None else np.dstack([~self.ignored] * 3).astype(np.uint8)

@@ -1,6 +1,8 @@
 """The host's side of resize.cu: bringing a frame within its reach, and launching it."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -24,7 +26,7 @@ _WHEREABOUTS = [
 
 class _Picture(ctypes.Structure):
     _fields_ = (
-        ("red", ctypes.c_void_p),
+        *fields(ctypes.c_void_p, "red ignored"),
         *fields(ctypes.c_longlong, "row_step pixel_step channel_step"),
         *fields(ctypes.c_int, "height width sample_bytes black white"),
     )
@@ -69,13 +71,28 @@ class Staging:
 
 
 class CudaResize:
-    """Stretches the frame last loaded into `out`, as uint8 RGB (*shape, 3)."""
+    """Stretches the frame last loaded into `out`, as uint8 RGB (*shape, 3).
 
-    def __init__(self, stream: CudaStream, shape: Shape, out: Buffer) -> None:
+    Pixels that are `ignored`, a bool array of `shape`, become black.
+    """
+
+    def __init__(
+        self, stream: CudaStream, shape: Shape, out: Buffer, ignored: np.ndarray | None = None
+    ) -> None:
         self._stream, self._out, self.staging = stream, out, Staging(stream)
         self._kernel = load_kernel("native/resize/resize.cu")
         self._picture = Buffer(ctypes.sizeof(_Picture))
         self._job = _Resize(self._picture.address, out.address, *shape)
+        self._ignored = None if ignored is None else stream.upload(ignored)
+
+    @contextmanager
+    def unmasked(self) -> Iterator[None]:
+        """Nothing is ignored in the frames that are loaded meanwhile."""
+        ignored, self._ignored = self._ignored, None
+        try:
+            yield
+        finally:
+            self._ignored = ignored
 
     def load(self, frame: Pixels) -> None:
         array = frame.array
@@ -93,7 +110,8 @@ class CudaResize:
         elif frame.bgr:
             red, channel_step = red + 2 * channel_step, -channel_step
         steps = row_step, pixel_step, channel_step
-        picture = _Picture(red, *steps, height, width, array.itemsize, *frame.levels)
+        ignored = self._ignored.address if self._ignored else 0
+        picture = _Picture(red, ignored, *steps, height, width, array.itemsize, *frame.levels)
         self.staging.upload(self._picture.address, ctypes.addressof(picture), self._picture.nbytes)
 
     def enqueue(self) -> None:

@@ -42,6 +42,9 @@ def _check_preprocessing(preprocessing: Preprocessing) -> None:
     _require(is_region(preprocessing.region), "region")
     _require(type(black) is type(white) is int and 0 <= black < white <= 65535, "levels")
     _require(preprocessing.aspect is None or 0 < preprocessing.aspect < math.inf, "aspect")
+    if preprocessing.ignored is not None:
+        _check_array("the mask", preprocessing.ignored, "b", *shape)
+        _require(preprocessing.ignored_share < 1, "a mask of everything")
 
 
 def _check_variant(variant: Variant, shape: Shape, dim: int) -> None:

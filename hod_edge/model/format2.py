@@ -25,6 +25,7 @@ def write(archive: Archive, model: Model) -> None:
             "region": preprocessing.region,
             "levels": preprocessing.levels,
             "aspect": preprocessing.aspect,
+            "ignored": preprocessing.ignored is not None,
         },
         "precision": {"chosen": model.precision, "refused": model.refused},
         "variants": {
@@ -37,6 +38,8 @@ def write(archive: Archive, model: Model) -> None:
         },
     }
     archive.write_json("manifest", manifest)
+    if preprocessing.ignored is not None:
+        archive.write_array("ignored", np.packbits(preprocessing.ignored, axis=1))
     for name, variant in model.variants.items():
         _write_variant(archive, name, variant)
     archive.write_json("updates/last", {"change": model.last_change, "strays": model.strays})
@@ -44,12 +47,10 @@ def write(archive: Archive, model: Model) -> None:
 
 
 def read(archive: Archive, manifest: dict[str, Any]) -> Model:
-    steps, last = manifest["preprocessing"], archive.read_json("updates/last")
-    shape = (steps.pop("size"),) * 2 if "size" in steps else tuple(steps["shape"])
-    _refuse_unknown(steps, "shape", "region", "levels", "aspect")
+    last = archive.read_json("updates/last")
     return Model(
         Settings(**{name: manifest["settings"][name] for name in _SETTINGS}),
-        Preprocessing(shape, tuple(steps["region"]), tuple(steps["levels"]), steps["aspect"]),
+        _read_preprocessing(archive, manifest["preprocessing"]),
         {name: _read_variant(archive, name, v) for name, v in manifest["variants"].items()},
         archive.read_array("updates/trained_on"),
         tuple(last["strays"]),
@@ -57,6 +58,16 @@ def read(archive: Archive, manifest: dict[str, Any]) -> Model:
         manifest["precision"]["chosen"],
         dict(manifest["precision"]["refused"]),
     )
+
+
+def _read_preprocessing(archive: Archive, steps: dict[str, Any]) -> Preprocessing:
+    shape = (steps.pop("size"),) * 2 if "size" in steps else tuple(steps["shape"])
+    _refuse_unknown(steps, "shape", "region", "levels", "aspect", "ignored")
+    ignored = None
+    if steps.get("ignored"):
+        ignored = np.unpackbits(archive.read_array("ignored"), axis=1)[:, : shape[1]].astype(bool)
+    region, levels = tuple(steps["region"]), tuple(steps["levels"])
+    return Preprocessing(shape, region, levels, steps["aspect"], ignored)
 
 
 def _refuse_unknown(entries: dict[str, Any], *known: str) -> None:

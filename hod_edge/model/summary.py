@@ -20,6 +20,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "region": preprocessing.region,
         "levels": preprocessing.levels,
         "aspect": preprocessing.aspect,
+        "ignored_share": preprocessing.ignored_share,
         "curvature": scorer.curvature,
         "k": scorer.k,
         "classes": classes.tolist(),

@@ -35,6 +35,12 @@ def float_batches(
     return (to_float(torch.from_numpy(images)) for images in stack.batches(indices, progress))
 
 
+def repainted(images: Tensor, stack: ImageStack) -> Tensor:
+    """Altered float images of `stack`, with what it ignores black again."""
+    ignored = stack.preprocessing.ignored
+    return images if ignored is None else images * torch.from_numpy(~ignored)
+
+
 def nudge(images: Tensor) -> Tensor:
     """Mild augmentation of float images: zoom, rotation, shift, contrast and brightness.
 

@@ -28,7 +28,7 @@ from hod_edge.training.split import usable_rows
 
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
     side = int(options.input_size)
-    preprocessing = survey(source, (side, side), options.region)
+    preprocessing = survey(source, (side, side), options.region, options.ignore)
     with seeded(options.seed), ExitStack() as opened:
         whole = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
         for label in np.unique(whole.labels).tolist():
@@ -100,7 +100,7 @@ def _measured(
         evidence.threshold,
         encode(probe_images(stack.shape)),
         HeldOut(images[evidence.rows], evidence.scores, evidence.weights),
-        make_challenges(encode, stack.shape, familiar),
+        make_challenges(encode, stack.preprocessing, familiar),
         float(evidence.strays.mean()),
     )
     return variant, evidence.strays

@@ -1,12 +1,13 @@
 """Everything that can be asked of a fit."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from hod_edge.data.sources import Data
 from hod_edge.errors import HodError
+from hod_edge.frames.mask import Mask
 from hod_edge.frames.pixels import WHOLE_FRAME, Region, check_region
 from hod_edge.model.checks import MAX_INPUT_SIZE
 from hod_edge.search.index import rows_within
@@ -63,6 +64,7 @@ class FitOptions:
     method: str = "default"
     unknown: Data | None = None
     region: Region = WHOLE_FRAME
+    ignore: Mask | None = field(default=None, compare=False)
     bank_size: int = 128_000
     k: int | None = None  # 5, or with the hod method the best on `unknown`
     seed: int = 0
@@ -77,7 +79,7 @@ class FitOptions:
     @classmethod
     def of(cls, **asked: Any) -> "FitOptions":
         """What is left out, or None, comes from the preset or the effort."""
-        if strange := asked.keys() - {field.name for field in fields(cls)}:
+        if strange := asked.keys() - {option.name for option in fields(cls)}:
             raise HodError(f"fit has no option {', '.join(sorted(strange))}. See docs/fitting.md.")
         asked = {name: value for name, value in asked.items() if value is not None}
         _check_choice("effort", asked.get("effort", cls.effort), tuple(EFFORTS))

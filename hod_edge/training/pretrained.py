@@ -13,7 +13,7 @@ from hod_edge.model.model import Encoded
 from hod_edge.progress import progress_bar
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.search.selection import spread
-from hod_edge.training.augment import float_batches, to_float
+from hod_edge.training.augment import float_batches, repainted, to_float
 from hod_edge.training.decoys import DECOYS, decoy_classes
 from hod_edge.training.encoder import Dampen, Encoder, Pooled, Standardise
 from hod_edge.training.heads import LorentzHead
@@ -54,7 +54,7 @@ class PooledImages:
         self._decoys = []
         for alter in progress_bar(DECOYS if decoys else (), "Making decoys" if progress else None):
             rows = sources[torch.randperm(len(sources))[: decoys // len(DECOYS)].numpy()]
-            altered = map(alter, float_batches(stack, rows))
+            altered = (repainted(alter(images), stack) for images in float_batches(stack, rows))
             vectors = [
                 pooled(images.contiguous(memory_format=torch.channels_last)) for images in altered
             ]
@@ -107,7 +107,8 @@ class PooledImages:
         return Encoder(standardise, _trained_head([pool], dim, recipe)).eval()
 
     def _vectors(self, images: np.ndarray) -> Tensor:
-        return torch.cat([self._pooled(to_float(b)) for b in torch.from_numpy(images).split(16)])
+        batches = map(to_float, torch.from_numpy(images).split(16))
+        return torch.cat([self._pooled(repainted(batch, self._stack)) for batch in batches])
 
 
 def _compressed(images: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hod_edge.data.stack import ImageStack
-from hod_edge.training.augment import float_batches, nudge, to_float
+from hod_edge.training.augment import float_batches, nudge, repainted, to_float
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import ALTERATIONS, DECOYS, decoy_classes
 from hod_edge.training.loop import Recipe, train
@@ -67,7 +67,7 @@ def tune_backbone(
         decoys = zip(tuning.decoys, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
         for kind, (alter, some, theirs) in enumerate(decoys):
             some[:], theirs[:] = alter(some).clone(), decoy_classes(theirs, kind, count)
-        return images, labels, chosen[:_REAL]
+        return repainted(images, stack), labels, chosen[:_REAL]
 
     _thaw(backbone, tuning.frozen_share)
     train(

@@ -7,6 +7,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, product, repeat
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.backends.engines import tensorrt
 from hod_edge.cli.main import main
 from hod_edge.frames.pixels import as_pixels
+from hod_edge.model.file import load_model, save_model
 
 pytest.importorskip("cuda.bindings")
 from hod_edge.backends.engines.engine import Engine
@@ -253,6 +255,23 @@ def test_a_wrong_resize_is_found(simulator, monkeypatch, ignored):
     monkeypatch.setattr(CudaResize, "load", lambda own, frame: load(own, frame._replace(**ignored)))
     with pytest.raises(HodError, match="resize differs"):
         Detector(MODEL, device="cuda")
+
+
+def test_a_mask_is_applied_and_checked(simulator, monkeypatch, tmp_path, known):
+    from hod_edge.frames.resize_cuda import CudaResize
+
+    model, ignored = load_model(MODEL), np.tri(32, k=-12, dtype=bool)
+    masked = replace(model, preprocessing=replace(model.preprocessing, ignored=ignored))
+    save_model(replace(masked, precision="fp32"), path := tmp_path / "masked.hod")
+    images = list(known[0][:4])
+    expected = Detector(path, device="cpu").score(images)
+    assert Detector(path, device="cuda").score(images) == pytest.approx(expected, abs=1e-3)
+    assert Detector(MODEL, device="cpu").score(images) != pytest.approx(expected, abs=0.05)
+
+    start = CudaResize.__init__
+    monkeypatch.setattr(CudaResize, "__init__", lambda *given: start(*given[:-1], ignored.T))
+    with pytest.raises(HodError, match="ignores other pixels"):
+        Detector(path, device="cuda")
 
 
 def test_an_output_that_nothing_reads_is_refused(faults, builds, monkeypatch):

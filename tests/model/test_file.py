@@ -93,9 +93,10 @@ texts = st.text(st.characters(min_codepoint=1, codec="utf-8") | st.just("\udce9"
     threshold=st.floats(0, 10),
     precision=st.sampled_from([None, "fp16", "fp32"]),
     classes=st.integers(1, 6),
+    ignored=st.none() | st.integers(-31, 30).map(lambda k: ~np.tri(32, k=k, dtype=bool)),
 )
 def test_any_model_survives_writing_and_reading(
-    tmp_path_factory, words, levels, aspect, threshold, precision, classes
+    tmp_path_factory, words, levels, aspect, threshold, precision, classes, ignored
 ):
     scorer = TINY.fp32.scorer
     scorer = scorer.keeping(np.isin(scorer.bank.labels, TINY.classes[:classes]))
@@ -103,7 +104,7 @@ def test_any_model_survives_writing_and_reading(
     scorer = replace(scorer, bank=replace(scorer.bank, labels=renamed, names=renamed[::-1]))
     model = replace(
         TINY,
-        preprocessing=Preprocessing((32, 32), (0.0, 0.1, 0.7, 1.0), tuple(levels), aspect),
+        preprocessing=Preprocessing((32, 32), (0.0, 0.1, 0.7, 1.0), tuple(levels), aspect, ignored),
         variants={"fp32": replace(TINY.fp32, scorer=scorer, threshold=threshold)},
         strays=tuple(words),
         precision=precision,
@@ -216,6 +217,18 @@ def test_newer_format_names_its_version(edited):
 def test_nonsense_in_the_manifest(edited, values):
     with pytest.raises(HodError, match="damaged"):
         load_model(edited(*manifest_with(**values)))
+
+
+@pytest.mark.parametrize(
+    "bits",
+    [np.ones((32, 3), "u1"), np.ones((31, 4), "u1"), np.ones((32, 4)), np.full((32, 4), 255, "u1")],
+)
+def test_a_mask_that_does_not_fit_the_input(bits, tmp_path):
+    masked = replace(TINY, preprocessing=Preprocessing((32, 32), ignored=np.eye(32, dtype=bool)))
+    np.save(array := io.BytesIO(), bits)
+    write_edited(tmp_path / "m.hod", as_bytes(masked), "ignored.npy", lambda _: array.getvalue())
+    with pytest.raises(HodError, match="damaged"):
+        load_model(tmp_path / "m.hod")
 
 
 def test_non_finite_bank_is_never_written():

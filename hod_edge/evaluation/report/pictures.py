@@ -51,7 +51,7 @@ def find_references(
     for source in sources:
         samples = [sample for sample in source.samples if sample.name.rpartition("/")[2] in wanted]
         for _, _, pixels in load_each(Source(samples, None), lambda p: p, []) if samples else ():
-            digest = image_hash(detector.model.preprocessing(pixels))
+            digest = image_hash(detector.model.preprocessing.unpainted(pixels))
             if digest in labels:
                 found[labels[digest], own_names[digest]] = _thumbnail(detector, pixels)
     return found

@@ -5,7 +5,8 @@ namespace hod {
 
 // Steps count bytes, and may be negative or zero.
 struct Picture {
-  const char* red;  // of the top left pixel
+  const char* red;      // of the top left pixel
+  const bool* ignored;  // for each output pixel, whether it is black instead; or null
   long long row_step, pixel_step, channel_step;
   int height, width, sample_bytes;
   int black, white;
@@ -53,6 +54,10 @@ extern "C" __global__ void resize(hod::Resize job) {
   const int sample = blockIdx.x * blockDim.x + threadIdx.x, pixel = sample / 3;
   if (pixel >= job.height * job.width) return;
   const Picture picture = *job.picture;
+  if (picture.ignored && picture.ignored[pixel]) {
+    job.out[sample] = 0;
+    return;
+  }
   const Axis down = make_axis(picture.height, job.height);
   const Axis across = make_axis(picture.width, job.width);
   const Taps rows = taps_at(down, pixel / job.width), columns = taps_at(across, pixel % job.width);
