@@ -16,7 +16,7 @@ from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.data.stack import ImageStack
 from hod_edge.model.model import Model
 from hod_edge.training.augment import float_batches
-from hod_edge.training.backbones import Backbone
+from hod_edge.training.backbones import pretrained_backbone
 from hod_edge.training.export import export_graph
 
 BANK_ROWS = 5000
@@ -25,7 +25,7 @@ BANK_ROWS = 5000
 class LastStage(nn.Module):
     def __init__(self, backbone: str, shape: tuple[int, int]) -> None:
         super().__init__()
-        self.backbone = Backbone(backbone, shape)
+        self.backbone = pretrained_backbone(backbone, shape)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {"head": self.backbone.summary(images)}

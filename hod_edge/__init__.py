@@ -1,4 +1,4 @@
-"""Tells a camera on an edge device when it sees something it was not built for."""
+"""Tells a camera on an edge device when, and where, it sees something it was not built for."""
 
 import os
 from pkgutil import extend_path
@@ -11,6 +11,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 from hod_edge.bank.add import bank_add
 from hod_edge.bank.calibrate import calibrate
 from hod_edge.bank.remove import bank_remove
+from hod_edge.detector.boxes import Box
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Neighbour, Verdict
 from hod_edge.errors import HodError, HodWarning
@@ -25,6 +26,7 @@ from hod_edge.training.api import fit
 from hod_edge.watch.watch import Watch
 
 __all__ = [
+    "Box",
     "Detector",
     "HodError",
     "HodWarning",

@@ -18,7 +18,7 @@ from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
 from hod_edge.scoring.outputs import Encode, Outputs
-from hod_edge.scoring.scorer import Nearest
+from hod_edge.scoring.scorer import Judged
 
 
 class Backend(Protocol):
@@ -42,7 +42,7 @@ class Backend(Protocol):
 
     def encode(self, frames: Sequence[Pixels]) -> Outputs: ...
 
-    def search(self, frames: Sequence[Pixels]) -> Nearest: ...
+    def judge(self, frames: Sequence[Pixels]) -> Judged: ...
 
     def with_model(self, model: Model) -> "Backend":
         """One for a `model` with the same graphs, which shares the encoder. This one works on."""

@@ -14,7 +14,7 @@ from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
 from hod_edge.scoring.outputs import Outputs
-from hod_edge.scoring.scorer import Nearest
+from hod_edge.scoring.scorer import Judged
 
 _MOST_THREADS = 4  # unless asked: a small network's layers are too short to share further
 NOT_FINITE = "The encoder gave a non-finite value, so there is no verdict. Fit the model again."
@@ -36,8 +36,8 @@ class CpuBackend:
             frame.resized(shape, out=image)
         return self.encoder(self.model.preprocessing.paint(images))
 
-    def search(self, frames: Sequence[Pixels]) -> Nearest:
-        return self.model.fp32.scorer.search(self.encode(frames))
+    def judge(self, frames: Sequence[Pixels]) -> Judged:
+        return self.model.fp32.scorer.judge(self.encode(frames), self.encoder.threads)
 
     def with_model(self, model: Model) -> "CpuBackend":
         return replace(self, model=model)
@@ -50,7 +50,7 @@ class CpuEncoder:
     """An `Encode` that any number of threads may call, and that works on in a forked child."""
 
     def __init__(self, graph: bytes, threads: int | None = None) -> None:
-        self._graph, self._threads = graph, threads or min(usable_cores(), _MOST_THREADS)
+        self._graph, self.threads = graph, threads or min(usable_cores(), _MOST_THREADS)
         self._session: Any = None
         self._names = [output.name for output in self._open().get_outputs()]
         _ENCODERS.add(self)
@@ -71,7 +71,7 @@ class CpuEncoder:
 
         onnxruntime.disable_telemetry_events()  # in case it was imported before this package
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads
+        options.intra_op_num_threads = self.threads
         options.log_severity_level = 4  # failures arrive as exceptions
         # Workers may spin between the layers of one frame, but not while waiting for the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from hod_edge.backends.cuda_check import check_pipeline
 from hod_edge.backends.cuda_pipeline import BATCH, Pipeline
 from hod_edge.backends.engines.engine import Engine
@@ -22,7 +20,7 @@ from hod_edge.frames.resize import check_shape
 from hod_edge.frames.resize_cuda import CudaResize
 from hod_edge.model.model import Model
 from hod_edge.scoring.outputs import Outputs
-from hod_edge.scoring.scorer import Nearest
+from hod_edge.scoring.scorer import Judged
 
 
 class CudaBackend:
@@ -56,10 +54,9 @@ class CudaBackend:
         with self._turn(frames) as pipeline:
             return pipeline.outputs(pipeline.results(frames, *pipeline.engine.outputs))
 
-    def search(self, frames: Sequence[Pixels]) -> Nearest:
+    def judge(self, frames: Sequence[Pixels]) -> Judged:
         with self._turn(frames) as pipeline:
-            found = pipeline.results(frames)["found"]
-        return Nearest(found["distance"], found["row"].astype(np.int64))
+            return pipeline.judge(frames)
 
     def with_model(self, model: Model) -> "CudaBackend":
         with self._turn() as pipeline:

@@ -12,7 +12,7 @@ from hod_edge.frames.pixels import Pixels
 from hod_edge.frames.resize_cuda import CudaResize
 from hod_edge.model.probes import probe_images
 from hod_edge.scoring.outputs import Outputs
-from hod_edge.scoring.scorer import Scorer
+from hod_edge.scoring.scorer import Judged, Nearest, Scorer
 from hod_edge.search.index_cuda import FOUND, Clusters, DeviceBank
 
 BATCH = 8  # frames in flight: the CPU stages the next ones while the GPU works
@@ -28,7 +28,7 @@ class Pipeline:
     """
 
     def __init__(self, engine: Engine, resize: CudaResize, scorer: Scorer) -> None:
-        self.engine, self.resize = engine, resize
+        self.engine, self.resize, self._scorer = engine, resize, scorer
         self._stream = stream = engine.stream
         self._found = found = Tensor(FOUND, (scorer.k,))
         self._tensors = {"found": found, **engine.tensors}
@@ -54,6 +54,15 @@ class Pipeline:
         no_outputs = stream.download(found, FOUND)
         results = (*self.run(_BLANKS)["found"], no_outputs)
         self._suspects = {bytes(found.nbytes), *(result.tobytes() for result in results)}
+
+    def judge(self, frames: Sequence[Pixels]) -> Judged:
+        patches = self._scorer.patches
+        results = self.results(frames, *["patches"] * bool(patches))
+        found = results["found"]
+        nearest = Nearest(found["distance"], found["row"].astype(np.int64))
+        return self._scorer.combine(
+            nearest, patches.distances(results["patches"]) if patches else None
+        )
 
     def results(self, frames: Sequence[Pixels], *names: str) -> np.ndarray:
         """As `run`, but raises rather than return what only a fault can have given."""

@@ -120,7 +120,9 @@ def _added(model: Model, name: str, images: Encoded, thumbnails: np.ndarray) -> 
             # A trial without the last fifth measures the new class's false alarms.
             learnt, held = np.split(rows, [len(rows) - len(rows) // 5])
             held = held[spread(len(held), _MOST_HELD_OUT)]
-            scores = taught(old, images[learnt]).score(images.outputs[held])
+            trial = taught(old, images[learnt])
+            scores = trial.score(images.outputs[held])
             weights = evidence_weights(scores, thumbnails[held], images.labels[held])
-            new = replace(new, held_out=new.held_out + HeldOut(images[held], scores, weights))
+            fresh = HeldOut(images[held].condensed(trial), scores, weights)
+            new = replace(new, held_out=new.held_out + fresh)
     return new

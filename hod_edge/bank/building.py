@@ -18,7 +18,6 @@ from hod_edge.statistics.dependence import evidence_weights
 from hod_edge.statistics.outliers import upper_fence, with_neighbours
 
 _CONFIRMED = 3.5  # spreads of `upper_fence`
-_CROSS_VALIDATED = 0.75  # the weight of such a score
 
 
 class Fold(NamedTuple):
@@ -44,13 +43,11 @@ class Scale(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What the folds say: the held-out `rows` with their scores and weights, and the strays."""
+    """What the folds say: the held-out `rows` with their scores, and the strays."""
 
     scale: Scale | None
-    threshold: float
     rows: np.ndarray
     scores: np.ndarray
-    weights: np.ndarray
     strays: np.ndarray  # bool, for every image
     learnable: np.ndarray  # likewise: not a stray, nor a suspect that is flagged
 
@@ -92,10 +89,8 @@ class Builder:
             rows = rows[~strays[rows]]
         weights = evidence_weights(scores[rows], thumbnails[rows], self.groups[rows])
         threshold = conformal_threshold(scores[rows], weights, self.rate)
-        if len(folds) > 1:  # their encoders share most of their training images
-            weights *= _CROSS_VALIDATED
         learnable = ~strays & ~(suspects & (scores > threshold))
-        return Evidence(scale, threshold, rows, scores[rows], weights, strays, learnable)
+        return Evidence(scale, rows, scores[rows], strays, learnable)
 
     def scale(self, folds: Sequence[Fold]) -> Scale | None:
         """None if there is no novelty coordinate."""

@@ -53,7 +53,7 @@ def calibrate(
         weights = evidence_weights(scores[~stray], thumbnails, images.labels)
         variants = {}
         for name, variant in old.variants.items():
-            own = replace(encoded[name][~stray], labels=labels)
+            own = replace(encoded[name][~stray], labels=labels).condensed(variant.scorer)
             fresh = HeldOut(own, _fair_scores(variant, own), weights)
             variants[name] = recalibrated(variant, fresh, float(stray.mean()), old_rate, rate)
         new = replace(old, settings=replace(old.settings, false_alarm_rate=rate), variants=variants)

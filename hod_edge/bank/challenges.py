@@ -3,10 +3,11 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+from hod_edge.bank.encoding import encode_array
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import Shape, resize
 from hod_edge.model.model import Challenges, Variant
-from hod_edge.scoring.outputs import Encode, Outputs
+from hod_edge.scoring.outputs import Encode
 
 BLANK, FOREIGN, ALTERED = "blank", "foreign", "altered"
 DESCRIPTIONS = {BLANK: "blank frames", FOREIGN: "foreign scenes", ALTERED: "altered images"}
@@ -30,8 +31,7 @@ def make_challenges(
         ALTERED: [] if familiar is None else _altered(familiar, foreign),
     }
     every = np.array([image for own in images.values() for image in own]).astype(np.uint8)
-    preprocessing.paint(every)
-    outputs = Outputs.joined(map(encode, np.split(every, range(16, len(every), 16))))
+    outputs = encode_array(encode, preprocessing.paint(every))
     return Challenges(outputs, np.repeat(list(images), [len(own) for own in images.values()]))
 
 

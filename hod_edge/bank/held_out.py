@@ -25,8 +25,14 @@ def with_scorer(variant: Variant, scorer: Scorer, taught: np.ndarray | tuple[()]
 
 
 def with_held_out(variant: Variant, held_out: HeldOut, rate: float) -> Variant:
-    threshold = conformal_threshold(held_out.scores, held_out.weights, rate)
+    threshold = tolerant_threshold(held_out, variant.nuisance, rate)
     return replace(variant, threshold=threshold, held_out=held_out)
+
+
+def tolerant_threshold(held_out: HeldOut, nuisance: np.ndarray, rate: float) -> float:
+    """The conformal one, raised if need be until it flags at most twice `rate` under nuisance."""
+    least = float(np.quantile(nuisance, max(1 - 2 * rate, 0))) if len(nuisance) else 0.0
+    return max(conformal_threshold(held_out.scores, held_out.weights, rate), least)
 
 
 def recalibrated(

@@ -19,6 +19,12 @@ def bank_remove(model: ModelPath, label: str, *, force: bool = False) -> Update:
         stored = {normalised(own): own for own in old.classes}.get(normalised(label))
         if stored is None:
             raise HodError(f"The model has no class {label!r}. It has: {', '.join(old.classes)}.")
+        bank = old.fp32.scorer.bank
+        if old.settings.focus == "patches" and FITTED in bank.additions[bank.labels == stored]:
+            raise HodError(
+                f"This model judges by patches, and those of {label!r} are mixed with the rest of "
+                "the fit's. Fit a new model without this class."
+            )
         rate = old.settings.false_alarm_rate
         variants = {name: _without(variant, stored, rate) for name, variant in old.variants.items()}
         advice = "Fit a new model without this class."
@@ -38,7 +44,9 @@ def _without(variant: Variant, label: str, rate: float) -> Variant:
             f"Without {label!r} only {len(held_out)} held-out images would be left, and the "
             f"threshold needs {needed}. First run `hod-edge calibrate` on the other classes."
         )
-    new = with_scorer(replace(variant, held_out=held_out), scorer.keeping(~own))
+    patches = scorer.patches and scorer.patches.keeping(scorer.patches.labels != label)
+    left = replace(scorer.keeping(~own), patches=patches)
+    new = with_scorer(replace(variant, held_out=held_out), left)
     # Adding a class did not move the threshold, so neither does removing it again.
     was_fitted = FITTED in scorer.bank.additions[own]
     return with_held_out(new, new.held_out, rate) if was_fitted else new

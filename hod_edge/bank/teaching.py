@@ -13,6 +13,7 @@ import numpy as np
 
 from hod_edge.bank.building import bank_of
 from hod_edge.bank.challenges import ALTERED
+from hod_edge.bank.patches import taught_patches
 from hod_edge.model.model import Encoded, Variant
 from hod_edge.scoring.novelty import FITTED, Cluster, ball, gaussian
 from hod_edge.scoring.scorer import Bank, Scorer
@@ -33,12 +34,23 @@ Addition = tuple[Cluster | None, Encoded]  # no cluster without a novelty coordi
 
 
 def taught(variant: Variant, images: Encoded) -> Scorer:
-    """The variant's scorer, changed so as to accept `images` at the same threshold.
+    """The variant's scorer, changed so as to accept `images` at the same threshold."""
+    if patches := variant.scorer.patches:
+        patches = taught_patches(patches, images.outputs.patches, images.labels, variant.threshold)
+    return replace(_taught_frames(variant, images), patches=patches)
 
-    A new class or condition is covered by Gaussians, and what is still flagged by small balls. A
-    Gaussian around the mere tail of a known class would take in its look-alikes too.
+
+def overlap(variant: Variant, images: Encoded) -> float:
+    """The share of the fit's familiar images that a Gaussian around `images` would take in."""
+    return _share_inside(variant, _sized_gaussian(images)[0], images)
+
+
+def _taught_frames(variant: Variant, images: Encoded) -> Scorer:
+    """A new class or condition is covered by Gaussians, and what is still flagged by small balls.
+
+    A Gaussian around the mere tail of a known class would take in its look-alikes too.
     """
-    scorer, limit = variant.scorer, _NEARLY_FLAGGED * variant.threshold
+    scorer, limit = replace(variant.scorer, patches=None), _NEARLY_FLAGGED * variant.threshold
     far = max(upper_fence(variant.held_out.scores, _CONDITION), variant.threshold)
     for label in np.unique(images.labels).tolist():
         own, is_new = images[images.labels == label], label not in scorer.bank.labels
@@ -53,11 +65,6 @@ def taught(variant: Variant, images: Encoded) -> Scorer:
         balls = islice(_balls(variant, own), _MOST_BALLS)
         scorer = _extended(scorer, list(balls), variant.threshold)
     return scorer
-
-
-def overlap(variant: Variant, images: Encoded) -> float:
-    """The share of the fit's familiar images that a Gaussian around `images` would take in."""
-    return _share_inside(variant, _sized_gaussian(images)[0], images)
 
 
 def _gaussians(variant: Variant, images: Encoded, is_new: bool) -> Iterator[Addition]:

@@ -45,7 +45,10 @@ class Updater:
     ) -> dict[str, Encoded]:
         """Through each variant."""
         with open_encoders(self.model, device) as encoders:
-            return {name: encode_images(e, stack, rows, progress) for name, e in encoders.items()}
+            return {
+                name: encode_images(encoders[name], stack, rows, progress, variant.scorer)
+                for name, variant in self.model.variants.items()
+            }
 
     def save(self, changed: Model, advice: str, strays: Sequence[str] = ()) -> Model:
         # Asking for fewer false alarms is asking to catch less, though not to go blind.

@@ -7,6 +7,7 @@ import click
 
 from hod_edge.cli.info import print_model
 from hod_edge.model.file import DEFAULT_PATH
+from hod_edge.model.model import FOCUSES
 from hod_edge.training.api import fit_file
 from hod_edge.training.options import EFFORTS, METHODS, FitOptions
 
@@ -34,9 +35,18 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
     help="The part of the frame to look at, as shares of it.",
 )
 @click.option("--ignore", metavar="MASK", help="An image of the frame, white where it is ignored.")
+@click.option("--fixed-light", is_flag=True, help="Flag changes of brightness and colour too.")
+@click.option(
+    "--focus",
+    type=click.Choice(FOCUSES),
+    help="Look for things that are wrong within a frame (patches), or for unknown kinds of frame. "
+    "[default: patches for one class]",
+)
 @click.option("--backbone", help="A timm or torchvision name, or a weights file named after one.")
-@click.option("--input-size", type=int, help="Pixels a side.")
+@click.option("--input-size", type=int, help="Pixels a side.  [default: from the data]")
 @click.option("--bank-size", type=int, help=f"In bytes.  [default: {FitOptions.bank_size}]")
+@click.option("--patch-dim", type=int, help="Dimensions of a patch's embedding, 2 to 64.")
+@click.option("--patch-bank-size", type=int, help="In bytes.")
 @click.option("--k", type=int, help="Score by the k-th neighbour's distance.  [default: 5]")
 @click.option("--seed", default=FitOptions.seed)
 @click.option("--force", is_flag=True, help="Write a model that accepts blank or foreign frames.")

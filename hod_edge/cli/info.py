@@ -16,6 +16,11 @@ from hod_edge.model.file import load_model
 from hod_edge.model.model import Model
 from hod_edge.model.summary import summarise
 
+_FOCUSES = {
+    "frame": "the frame, for unknown kinds of thing",
+    "patches": "patches, for small things and defects",
+}
+
 
 @click.command()
 @click.argument("model", type=Path)
@@ -74,9 +79,11 @@ def print_model(model: Model, path: Path) -> None:
     lines = {
         "Encoder": f"{facts['backbone']} at {width} x {height} px, "
         f"{facts['graph_bytes'] / 1e6:.1f} MB ({', '.join(facts['variants'])})",
+        "Focus": _FOCUSES[facts["focus"]] + ", in fixed light" * facts["fixed_light"],
         "Embedding": f"{facts['dim']} dimensions, method {facts['method']}",
         "Classes": f"{len(facts['classes'])}: {_listed(facts['classes'], 12)}",
         "Bank": describe_size(facts),
+        "Patches": _describe_patches(facts),
         "Threshold": f"{facts['threshold']:.4g} from {facts['calibration_images']} held-out images",
         **describe_both_sides(facts),
     }
@@ -96,6 +103,16 @@ def describe_size(facts: dict[str, Any]) -> str:
     bank = f"{facts['bank_rows']} rows, {facts['bank_bytes'] / 1e3:.0f} KB, k = {facts['k']}"
     clusters = f"; novelty clusters: {facts['clusters']}, {facts['novelty_bytes'] / 1e3:.0f} KB"
     return bank + clusters * bool(facts["clusters"])
+
+
+def _describe_patches(facts: dict[str, Any]) -> str:
+    if not facts["patch_grid"]:
+        return "none, so no heat maps; a new fit has them"
+    rows, columns = facts["patch_grid"]
+    return (
+        f"{columns} x {rows}, of {facts['patch_dim']} dimensions; "
+        f"{facts['patch_bank_rows']} rows, {facts['patch_bank_bytes'] / 1e3:.0f} KB"
+    )
 
 
 def describe_both_sides(facts: dict[str, Any]) -> dict[str, str]:

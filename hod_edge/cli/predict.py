@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -33,7 +32,7 @@ def predict(model: Path, paths: tuple[Path, ...], device: str, as_json: bool) ->
                 continue
             verdict = detector.predict(pixels)
             if as_json:
-                click.echo(json.dumps({"path": str(file), **asdict(verdict)}))
+                click.echo(json.dumps({"path": str(file), **verdict.as_json()}))
             else:
                 answer = "UNKNOWN" if verdict.is_ood else f"familiar: {verdict.label}"
                 figures = f"score {verdict.score:.3f}, p {verdict.p_value:.3f}"

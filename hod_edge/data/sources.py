@@ -39,6 +39,7 @@ class Source:
     count: int | None
     is_sample: bool = False  # the embedded one, which makes a model a demo
     parts: tuple["Source", ...] = ()  # the videos and runs of images that a folder joins
+    classes: frozenset[str] = frozenset({ONE_CLASS})
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _numbered(images: Iterable[np.ndarray], labels: Iterable[object]) -> Iterato
 
 
 def _listed(samples: list[Sample]) -> Source:
-    return Source(samples, len(samples))
+    return Source(samples, len(samples), classes=frozenset(sample.label for sample in samples))
 
 
 def _folder(folder: Path) -> Source:
@@ -106,7 +107,9 @@ def _folder(folder: Path) -> Source:
     if len(parts) == 1:
         return parts[0]
     samples = _Stream(lambda: chain.from_iterable(part.samples for part in parts))
-    return Source(samples, sum(part.count or 0 for part in parts), parts=tuple(parts))
+    count = sum(part.count or 0 for part in parts)
+    classes = frozenset().union(*(part.classes for part in parts))
+    return Source(samples, count, parts=tuple(parts), classes=classes)
 
 
 def _video_in(folder: Path, name: Path, label: str) -> Source:
@@ -115,14 +118,16 @@ def _video_in(folder: Path, name: Path, label: str) -> Source:
     def renamed(frame: Sample) -> Sample:
         return Sample((name.parent / frame.name).as_posix(), normalised(label), frame.load)
 
-    return replace(video, samples=_Stream(lambda: map(renamed, video.samples)))
+    samples = _Stream(lambda: map(renamed, video.samples))
+    return replace(video, samples=samples, classes=frozenset({normalised(label)}))
 
 
 def _npz(path: Path) -> Source:
     file = Npz(path)
     labels = file.labels or [ONE_CLASS] * file.count
     samples = _Stream(lambda: _numbered(file.images(), labels))
-    return Source(samples, file.count, is_sample=path.resolve() == sample.TRAIN)
+    classes = frozenset(map(normalised, set(labels)))
+    return Source(samples, file.count, path.resolve() == sample.TRAIN, classes=classes)
 
 
 def _image_list(path: Path) -> Source:

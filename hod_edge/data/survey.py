@@ -53,6 +53,16 @@ def survey(
     return Preprocessing(shape, region, levels, aspect, ignored)
 
 
+def region_shape(source: Source, region: Region) -> tuple[float, float]:
+    """The median height and width of the `region`, in pixels; zeros if no image can be read."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        measure = partial(_measure, region=region, marked=None)
+        shapes = [frame.shape for frame in _measure_some(source, _GLANCE, measure)]
+    height, width = np.median(shapes or [(0, 0)], axis=0)
+    return height * (region[3] - region[1]), width * (region[2] - region[0])
+
+
 def _ignored(
     marked: np.ndarray, frames: list[_Measures], region: Region, shape: Shape
 ) -> np.ndarray | None:

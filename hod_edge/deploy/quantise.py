@@ -43,13 +43,13 @@ def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool)
     """The FP32 variant, measured again through a `graph` that approximates its own."""
     fp32, encode, title = model.fp32, CpuEncoder(graph), "Calibrating" if progress else None
     bank, old = fp32.scorer.bank, fp32.held_out
-    heads = encode_images(encode, stack, _find(bank, stack), title).outputs.head
+    heads = encode_images(encode, stack, _find(bank, stack), title, fp32.scorer).outputs.head
     tangents = np.hstack([heads, bank.tangents[:, heads.shape[1] :]])  # rows keep their heights
     scorer = replace(fp32.scorer, bank=replace(bank, tangents=tangents))
 
     # Held-out scores are cross-validated, so they can be moved but not computed again.
     rows = _find(old.images, stack)
-    outputs = encode_images(encode, stack, rows, title).outputs
+    outputs = encode_images(encode, stack, rows, title, scorer).outputs
     change = scorer.score(outputs) - fp32.scorer.score(old.images.outputs)
     scores = np.maximum(old.scores + change, 0)
     # Updates may have left the threshold off its quantile, so it too is moved.
@@ -62,9 +62,10 @@ def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool)
         scorer,
         max(fp32.threshold + after - before, 0.0),
         encode(probe_images(stack.shape)),
-        HeldOut(replace(old.images, outputs=outputs), scores, old.weights),
-        make_challenges(encode, stack.preprocessing, familiar),
+        HeldOut(replace(old.images, outputs=outputs).condensed(scorer), scores, old.weights),
+        make_challenges(encode, stack.preprocessing, familiar).condensed(scorer),
         fp32.stray_share,
+        fp32.nuisance + np.float32(after - before),
     )
     same_challenges = make_challenges(CpuEncoder(fp32.graph), stack.preprocessing, familiar)
     if lost := lost_catch(replace(fp32, challenges=same_challenges), variant):

@@ -14,6 +14,7 @@ from hod_edge.backends.backend import Backend, open_backend, open_fallback
 from hod_edge.cuda.availability import GpuError, warn_of_fallback
 from hod_edge.data.labels import UNKNOWN
 from hod_edge.data.stack import map_ahead
+from hod_edge.detector.boxes import find_boxes
 from hod_edge.detector.hints import InputHints
 from hod_edge.detector.verdict import Neighbour, Verdict, majority_label
 from hod_edge.errors import HodError, HodWarning
@@ -22,7 +23,7 @@ from hod_edge.frames.pixels import Frame, Pixels, as_frames, as_pixels
 from hod_edge.model.file import ModelPath, load_model, model_path
 from hod_edge.model.model import Model, Variant
 from hod_edge.model.store import file_stamp
-from hod_edge.scoring.scorer import Nearest
+from hod_edge.scoring.scorer import Judged
 from hod_edge.statistics.conformal import Calibration
 
 
@@ -41,11 +42,29 @@ class _Snapshot:
         hints = hints or InputHints(model.preprocessing)
         return cls(backend, model.variants[name], model.calibration(name), hints)
 
-    def search(self, frames: Sequence[Pixels]) -> Nearest:
-        return self.backend.search(list(map(self.backend.model.preprocessing.view, frames)))
+    def judge(self, frames: Sequence[Pixels]) -> Judged:
+        return self.backend.judge(list(map(self.backend.model.preprocessing.view, frames)))
 
     def flags(self, frame: Pixels) -> bool:
-        return float(self.search([frame]).scores[0]) > self.variant.threshold
+        return float(self.judge([frame]).scores[0]) > self.variant.threshold
+
+    def verdict(self, frame: Pixels, judged: Judged, row: int) -> Verdict:
+        bank, threshold = self.variant.scorer.bank, self.variant.threshold
+        score, (distances, rows) = float(judged.scores[row]), (a[row] for a in judged.nearest)
+        labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
+        neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
+        heat, is_ood = None if judged.heat is None else judged.heat[row], score > threshold
+        region, shape = self.backend.model.preprocessing.region, frame.array.shape[:2]
+        return Verdict(
+            is_ood=is_ood,
+            score=score,
+            p_value=float(self.calibration.p_values(judged.scores[row])),
+            label=UNKNOWN if is_ood else majority_label(neighbours),
+            neighbours=neighbours,
+            threshold=threshold,
+            heat=heat,
+            boxes=find_boxes(heat, threshold, region, shape) if is_ood and heat is not None else (),
+        )
 
 
 class Detector:
@@ -85,31 +104,20 @@ class Detector:
 
     def is_ood(self, frame: Frame) -> bool:
         """Whether `frame` is something that the model was not built for."""
-        snapshot, nearest = self._search(self._current(), [frame])
-        return float(nearest.scores[0]) > snapshot.variant.threshold
+        snapshot, _, judged = self._judge(self._current(), [frame])
+        return float(judged.scores[0]) > snapshot.variant.threshold
 
     def predict(self, frame: Frame) -> Verdict:
-        """The verdict with its score, the class if there is one, and the nearest references."""
-        snapshot, ((distances,), (rows,)) = self._search(self._current(), [frame])
-        bank, threshold = snapshot.variant.scorer.bank, snapshot.variant.threshold
-        labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
-        neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
-        score = neighbours[-1].distance
-        return Verdict(
-            is_ood=score > threshold,
-            score=score,
-            p_value=float(snapshot.calibration.p_values(distances[-1])),
-            label=UNKNOWN if score > threshold else majority_label(neighbours),
-            neighbours=neighbours,
-            threshold=threshold,
-        )
+        """The verdict with its score, its class or where the unknown is, and a heat map."""
+        snapshot, (pixels,), judged = self._judge(self._current(), [frame])
+        return snapshot.verdict(pixels, judged, 0)
 
     def score(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
         """One float32 per frame. Higher always means less familiar."""
         snapshot, scores = self._current(), []
         for batch in _batches(frames, snapshot.backend.batch):
-            snapshot, nearest = self._search(snapshot, batch)
-            scores += nearest.scores.tolist()
+            snapshot, _, judged = self._judge(snapshot, batch)
+            scores += judged.scores.tolist()
         return np.array(scores, np.float32)
 
     def embed(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
@@ -196,17 +204,19 @@ class Detector:
     def _pixels(self, frame: Frame) -> Pixels:
         return as_pixels(frame, self._channels == "bgr")
 
-    def _search(self, snapshot: _Snapshot, frames: Sequence[Frame]) -> tuple[_Snapshot, Nearest]:
-        """With the snapshot that the neighbours belong to, which is another if the GPU fails."""
+    def _judge(
+        self, snapshot: _Snapshot, frames: Sequence[Frame]
+    ) -> tuple[_Snapshot, list[Pixels], Judged]:
+        """With the snapshot that did the judging, which is another if the GPU fails."""
         batch = list(map(self._pixels, frames))
         try:
-            nearest, threshold = snapshot.search(batch), snapshot.variant.threshold
-            for frame, pixels, score in zip(frames, batch, nearest.scores.tolist(), strict=True):
+            judged, threshold = snapshot.judge(batch), snapshot.variant.threshold
+            for frame, pixels, score in zip(frames, batch, judged.scores.tolist(), strict=True):
                 is_array = isinstance(frame, np.ndarray) or isinstance(pixels.array, DeviceArray)
                 snapshot.hints.observe(pixels, is_array, score > threshold, snapshot.flags)
         except GpuError as error:
-            return self._search(self._fall_back(snapshot, error), frames)
-        return snapshot, nearest
+            return self._judge(self._fall_back(snapshot, error), frames)
+        return snapshot, batch, judged
 
     def _fall_back(self, failed: _Snapshot, error: GpuError) -> _Snapshot:
         backend = open_fallback(failed.backend.model, self._device, self._threads, error)

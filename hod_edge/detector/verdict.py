@@ -1,7 +1,12 @@
 """The detector's answer about one frame."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hod_edge.detector.boxes import Box
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,10 @@ class Verdict:
     """`is_ood` is ``score > threshold``, and `label` is then "unknown".
 
     `p_value` is the chance that a familiar frame scores at least this high. `neighbours` are the k
-    nearest references, nearest first; the last one's distance is the score.
+    references nearest to the frame as a whole, nearest first.
+
+    `heat` is float32 (rows, columns) over the model's region, on the scale of the score. A flagged
+    frame has at least one of `boxes`, and a familiar one has none. Format 1 models give neither.
     """
 
     is_ood: bool
@@ -27,6 +35,14 @@ class Verdict:
     label: str
     neighbours: tuple[Neighbour, ...]
     threshold: float
+    heat: np.ndarray | None = field(default=None, compare=False, repr=False)
+    boxes: tuple[Box, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values, without the heat map."""
+        values = asdict(replace(self, heat=None))
+        del values["heat"]
+        return values | {"boxes": [box._asdict() for box in self.boxes]}
 
 
 def majority_label(neighbours: tuple[Neighbour, ...]) -> str:

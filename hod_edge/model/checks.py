@@ -9,10 +9,10 @@ from hod_edge.frames.pixels import is_region
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import Shape
 from hod_edge.model.graph import Signature, check_graph, signature
-from hod_edge.model.model import PRECISIONS, Model, Variant
+from hod_edge.model.model import FOCUSES, PRECISIONS, Model, Variant
 from hod_edge.model.probes import PROBE_COUNT
 from hod_edge.scoring.novelty import Novelty
-from hod_edge.scoring.outputs import Outputs
+from hod_edge.scoring.patches import STORED, PatchScorer
 from hod_edge.search.index import MAX_RADIUS
 
 MAX_INPUT_SIZE = 1024
@@ -24,6 +24,7 @@ def check_model(model: Model) -> None:
     _require({"fp32"} <= model.variants.keys() <= {"fp32", "int8"}, "the list of variants")
     for field in fields(settings):
         _require(type(getattr(settings, field.name)) is field.type, field.name)
+    _require(settings.focus in FOCUSES, "focus")
     _require(settings.bank_size > 0, "bank_size")
     _require(0 < settings.false_alarm_rate < 1, "false_alarm_rate")
     _require({model.precision, *model.refused} <= {None, *PRECISIONS}, "precision")
@@ -55,6 +56,10 @@ def _check_variant(variant: Variant, shape: Shape, dim: int) -> None:
     expected["head"] = "float32", (None, head)
     if rank:
         expected["features"] = "float32", (None, rank)
+    whole = stored = 0, 0, 0
+    if scorer.patches:
+        whole, stored = _checked_patch_shapes(scorer.patches)
+        expected["patches"] = "float32", (None, *whole)
     check_graph(variant.graph)
     _require((found := signature(variant.graph)) == expected, f"the graph's signature, {found},")
 
@@ -76,9 +81,15 @@ def _check_variant(variant: Variant, shape: Shape, dim: int) -> None:
     _check_array("weights", held_out.weights, "f", len(held_out))
     _require(held_out.weights.min() > 0 and held_out.weights.max() <= 1, "weights")
     _check_array("kinds", variant.challenges.kinds, "U", len(variant.challenges))
-    _check_outputs("probes", variant.probes, PROBE_COUNT, head, rank)
-    _check_outputs("held-out images", held_out.images.outputs, len(held_out), head, rank)
-    _check_outputs("challenges", variant.challenges.outputs, len(variant.challenges), head, rank)
+    _check_array("the nuisance scores", variant.nuisance, "f", variant.nuisance.size)
+    for name, outputs, count, patches in (
+        ("probes", variant.probes, PROBE_COUNT, whole),
+        ("held-out images", held_out.images.outputs, len(held_out), stored),
+        ("challenges", variant.challenges.outputs, len(variant.challenges), stored),
+    ):
+        _check_array(f"the head of the {name}", outputs.head, "f", count, head)
+        _check_array(f"the features of the {name}", outputs.features, "f", count, rank)
+        _check_array(f"the patches of the {name}", outputs.patches, "f", count, *patches)
 
 
 def _checked_rank(novelty: Novelty) -> int:
@@ -93,9 +104,17 @@ def _checked_rank(novelty: Novelty) -> int:
     return rank
 
 
-def _check_outputs(name: str, outputs: Outputs, count: int, head: int, rank: int) -> None:
-    _check_array(f"the head of the {name}", outputs.head, "f", count, head)
-    _check_array(f"the features of the {name}", outputs.features, "f", count, rank)
+def _checked_patch_shapes(patches: PatchScorer) -> tuple[tuple[int, int, int], ...]:
+    """Of one image's patches: as the graph gives them, and as they are stored."""
+    (count, dim), (rows, columns) = patches.tangents.shape, patches.ignored.shape
+    _check_array("the patch bank", patches.tangents, "f", count, dim)
+    _require(np.linalg.norm(patches.tangents, axis=1).max() <= MAX_RADIUS, "the patch bank")
+    _check_array("the patch bank's labels", patches.labels, "U", count)
+    _check_array("the ignored cells", patches.ignored, "b", rows, columns)
+    _require(watched := int((~patches.ignored).sum()), "a mask of every cell")
+    _require(0 <= patches.offset < math.inf and 0 < patches.weight < math.inf, "the heat's scale")
+    _require(type(patches.judges) is bool, "judges")
+    return (rows, columns, dim), (1, min(watched, STORED), dim)
 
 
 def _check_array(name: str, array: np.ndarray, kind: str, *shape: int) -> None:

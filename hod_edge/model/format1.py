@@ -32,7 +32,7 @@ def _variant(archive: Archive, manifest: dict[str, Any], name: str) -> Variant:
     def encoded(part: str) -> Encoded:
         columns = ("head", "features", "labels", "names", "hashes")
         head, features, *rest = (archive.read_array(f"{name}/{part}/{c}") for c in columns)
-        return Encoded(Outputs(head, features), *rest)
+        return Encoded(Outputs.named(head, features), *rest)
 
     numbers = manifest["variants"][name]["novelty"]
     novelty = numbers and _novelty(archive, f"{name}/novelty", numbers)

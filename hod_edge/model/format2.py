@@ -9,9 +9,21 @@ from hod_edge.model.archive import Archive, NewerFormat
 from hod_edge.model.model import Challenges, Encoded, HeldOut, Model, Settings, Variant
 from hod_edge.scoring.novelty import Cluster, Novelty
 from hod_edge.scoring.outputs import Outputs
+from hod_edge.scoring.patches import PatchScorer
 from hod_edge.scoring.scorer import Bank, Scorer
 
-_SETTINGS = ("method", "backbone", "false_alarm_rate", "bank_size", "seed", "demo")
+_SETTINGS = (
+    "method",
+    "backbone",
+    "false_alarm_rate",
+    "bank_size",
+    "seed",
+    "demo",
+    "focus",
+    "fixed_light",
+)
+_PATCH = ("offset", "weight", "judges")
+_OUTPUTS = ("head", "features", "patches")
 _CLUSTER = ("label", "radius", "slope", "floor", "addition")
 
 
@@ -32,7 +44,7 @@ def write(archive: Archive, model: Model) -> None:
             name: {
                 "threshold": v.threshold,
                 "stray_share": v.stray_share,
-                "banks": {"frame": _describe(v.scorer)},
+                "banks": _describe_banks(v.scorer),
             }
             for name, v in model.variants.items()
         },
@@ -61,10 +73,9 @@ def read(archive: Archive, manifest: dict[str, Any]) -> Model:
 
 
 def _read_preprocessing(archive: Archive, steps: dict[str, Any]) -> Preprocessing:
-    shape = (steps.pop("size"),) * 2 if "size" in steps else tuple(steps["shape"])
     _refuse_unknown(steps, "shape", "region", "levels", "aspect", "ignored")
-    ignored = None
-    if steps.get("ignored"):
+    shape, ignored = tuple(steps["shape"]), None
+    if steps["ignored"]:
         ignored = np.unpackbits(archive.read_array("ignored"), axis=1)[:, : shape[1]].astype(bool)
     region, levels = tuple(steps["region"]), tuple(steps["levels"])
     return Preprocessing(shape, region, levels, steps["aspect"], ignored)
@@ -76,7 +87,7 @@ def _refuse_unknown(entries: dict[str, Any], *known: str) -> None:
         raise NewerFormat(f"a model's {min(unknown)!r}")
 
 
-def _describe(scorer: Scorer) -> dict[str, Any]:
+def _describe_banks(scorer: Scorer) -> dict[str, Any]:
     novelty = scorer.novelty and {
         "cap": scorer.novelty.cap,
         "clusters": [
@@ -84,7 +95,10 @@ def _describe(scorer: Scorer) -> dict[str, Any]:
             for cluster in scorer.novelty.clusters
         ],
     }
-    return {"curvature": scorer.curvature, "k": scorer.k, "novelty": novelty}
+    return {
+        "frame": {"curvature": scorer.curvature, "k": scorer.k, "novelty": novelty},
+        "patch": scorer.patches and {name: getattr(scorer.patches, name) for name in _PATCH},
+    }
 
 
 def _write_variant(archive: Archive, name: str, variant: Variant) -> None:
@@ -94,6 +108,7 @@ def _write_variant(archive: Archive, name: str, variant: Variant) -> None:
         f"{name}/frame/tangents": bank.tangents,
         f"{name}/calibration/scores": held_out.scores,
         f"{name}/calibration/weights": held_out.weights,
+        f"{name}/calibration/nuisance": variant.nuisance,
         f"updates/{name}/frame/hashes": bank.hashes,
         f"updates/{name}/frame/additions": bank.additions,
         f"updates/{name}/held_out/hashes": held_out.images.hashes,
@@ -106,7 +121,7 @@ def _write_variant(archive: Archive, name: str, variant: Variant) -> None:
         (f"updates/{name}/held_out", held_out.images.outputs),
         (f"updates/{name}/challenges", variant.challenges.outputs),
     ):
-        arrays |= {f"{folder}/head": outputs.head, f"{folder}/features": outputs.features}
+        arrays |= {f"{folder}/{output}": getattr(outputs, output) for output in _OUTPUTS}
     texts = {
         f"{name}/frame/labels": bank.labels,
         f"{name}/frame/names": bank.names,
@@ -114,6 +129,10 @@ def _write_variant(archive: Archive, name: str, variant: Variant) -> None:
         f"updates/{name}/held_out/names": held_out.images.names,
         f"updates/{name}/challenges/kinds": variant.challenges.kinds,
     }
+    if patches := variant.scorer.patches:
+        arrays[f"{name}/patch/tangents"] = patches.tangents
+        arrays[f"{name}/patch/ignored"] = patches.ignored
+        texts[f"updates/{name}/patch/labels"] = patches.labels
     for member, array in arrays.items():
         archive.write_array(member, array)
     for member, array in texts.items():
@@ -127,10 +146,16 @@ def _read_variant(archive: Archive, name: str, entry: dict[str, Any]) -> Variant
         return np.array(archive.read_json(member), str)
 
     def outputs(folder: str) -> Outputs:
-        return Outputs(array(f"{folder}/head"), array(f"{folder}/features"))
+        return Outputs(*(array(f"{folder}/{output}") for output in _OUTPUTS))
 
-    _refuse_unknown(entry["banks"], "frame")
-    frame = entry["banks"]["frame"]
+    _refuse_unknown(entry["banks"], "frame", "patch")
+    frame, patch = entry["banks"]["frame"], entry["banks"]["patch"]
+    patches = patch and PatchScorer(
+        array(f"{name}/patch/tangents"),
+        texts(f"{updates}/patch/labels"),
+        array(f"{name}/patch/ignored"),
+        **{key: patch[key] for key in _PATCH},
+    )
     bank = Bank(
         array(f"{name}/frame/tangents"),
         texts(f"{name}/frame/labels"),
@@ -147,12 +172,13 @@ def _read_variant(archive: Archive, name: str, entry: dict[str, Any]) -> Variant
     )
     return Variant(
         archive.read(f"{name}/encoder.onnx"),
-        Scorer(bank, novelty, frame["curvature"], frame["k"]),
+        Scorer(bank, novelty, frame["curvature"], frame["k"], patches),
         entry["threshold"],
         outputs(f"{name}/probes"),
         HeldOut(images, array(f"{name}/calibration/scores"), array(f"{name}/calibration/weights")),
         Challenges(outputs(f"{updates}/challenges"), texts(f"{updates}/challenges/kinds")),
         entry["stray_share"],
+        array(f"{name}/calibration/nuisance"),
     )
 
 

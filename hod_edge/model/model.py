@@ -1,6 +1,6 @@
 """What a detector consists of. Everything here is immutable; updates make new values."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from hod_edge.scoring.scorer import Scorer
 from hod_edge.statistics.conformal import Calibration
 
 PRECISIONS = ("int8", "fp16", "fp32")  # of an engine; each falls back to the next
+FOCUSES = ("frame", "patches")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,9 @@ class Encoded(Table):
     labels: np.ndarray  # (n,) str
     names: np.ndarray  # (n,) str, relative to the data that they came from
     hashes: np.ndarray  # (n,) uint64, of the encoder's input
+
+    def condensed(self, scorer: Scorer) -> "Encoded":
+        return replace(self, outputs=scorer.condensed(self.outputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,9 @@ class Challenges(Table):
     outputs: Outputs
     kinds: np.ndarray  # (n,) str: "blank", "foreign" or "altered"
 
+    def condensed(self, scorer: Scorer) -> "Challenges":
+        return replace(self, outputs=scorer.condensed(self.outputs))
+
 
 @dataclass(frozen=True, eq=False)
 class Variant:
@@ -50,6 +57,8 @@ class Variant:
     held_out: HeldOut
     challenges: Challenges
     stray_share: float = 0.0  # as in `Calibration`
+    # The scores of held-out images in other light, shaken, noisy or compressed.
+    nuisance: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     def flags(self, outputs: Outputs) -> np.ndarray:
         return self.scorer.score(outputs) > self.threshold
@@ -72,6 +81,8 @@ class Settings:
     bank_size: int  # the most bytes that a search may read
     seed: int
     demo: bool
+    focus: str = "frame"  # or "patches": the evidence that sets the threshold
+    fixed_light: bool = False  # whether a change of light is to be flagged
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,9 @@ from hod_edge.model.model import Model
 
 
 def summarise(model: Model) -> dict[str, Any]:
-    """The settings and the FP32 variant's figures. `bank_bytes` is what a search reads."""
+    """The settings and the FP32 variant's figures. A bank's bytes are what a search reads."""
     scorer, preprocessing = model.fp32.scorer, model.preprocessing
+    patches = scorer.patches
     classes, counts = np.unique(scorer.bank.labels, return_counts=True)
     return {
         **asdict(model.settings),
@@ -27,6 +28,10 @@ def summarise(model: Model) -> dict[str, Any]:
         "rows_per_class": counts.tolist(),
         "bank_rows": len(scorer.bank),
         "bank_bytes": scorer.index.nbytes,
+        "patch_dim": patches.tangents.shape[1] if patches else 0,
+        "patch_grid": patches.ignored.shape if patches else None,
+        "patch_bank_rows": len(patches.tangents) if patches else 0,
+        "patch_bank_bytes": patches.index.nbytes if patches else 0,
         "clusters": len(scorer.novelty.clusters) if scorer.novelty else 0,
         "novelty_bytes": scorer.novelty.nbytes if scorer.novelty else 0,
         "graph_bytes": len(model.fp32.graph),

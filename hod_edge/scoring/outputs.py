@@ -39,11 +39,18 @@ class Outputs(Table):
 
     head: np.ndarray  # (n, dim - 1), or (n, dim) without a novelty coordinate
     features: np.ndarray  # (n, rank), whitened; (n, 0) without a novelty coordinate
+    patches: np.ndarray  # (n, rows, columns, patch_dim); (n, 0, 0, 0) in format 1
 
     @classmethod
-    def named(cls, head: np.ndarray, features: np.ndarray | None = None) -> "Outputs":
+    def named(
+        cls, head: np.ndarray, features: np.ndarray | None = None, patches: np.ndarray | None = None
+    ) -> "Outputs":
         """From whichever outputs a graph has. One that is not known here is a TypeError."""
-        return cls(head, head[:, :0] if features is None else features)
+        return cls(
+            head,
+            head[:, :0] if features is None else features,
+            np.empty((len(head), 0, 0, 0), np.float32) if patches is None else patches,
+        )
 
     @property
     def richest(self) -> np.ndarray:
@@ -52,7 +59,7 @@ class Outputs(Table):
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.head).all() and np.isfinite(self.features).all())
+        return all(np.isfinite(values).all() for values in self._columns())
 
 
 Encode = Callable[[np.ndarray], Outputs]  # of uint8 RGB images (n, height, width, 3)

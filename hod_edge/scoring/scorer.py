@@ -1,4 +1,7 @@
-"""From an encoder's outputs to a score: the Lorentz distance to the k-th nearest bank row."""
+"""From an encoder's outputs to a score: the higher of the frame's evidence and the patches'.
+
+The frame's is the Lorentz distance to the k-th nearest bank row. For the other, see patches.py.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +11,7 @@ import numpy as np
 
 from hod_edge.scoring.novelty import Novelty
 from hod_edge.scoring.outputs import Outputs, Table
+from hod_edge.scoring.patches import STORED, PatchScorer, peak
 from hod_edge.search.index import LorentzIndex
 
 
@@ -28,9 +32,13 @@ class Nearest(NamedTuple):
     distances: np.ndarray
     rows: np.ndarray
 
-    @property
-    def scores(self) -> np.ndarray:
-        return self.distances[:, -1]
+
+class Judged(NamedTuple):
+    """All that a verdict needs to know about each of n images."""
+
+    scores: np.ndarray  # (n,)
+    nearest: Nearest
+    heat: np.ndarray | None  # (n, rows, columns); None without patches
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +49,7 @@ class Scorer:
     novelty: Novelty | None
     curvature: float
     k: int
+    patches: PatchScorer | None = None  # format 1 has none
 
     def embed(self, outputs: Outputs) -> np.ndarray:
         """Tangent vectors at the origin, (n, dim): the head, then the novelty coordinate."""
@@ -52,8 +61,28 @@ class Scorer:
     def search(self, outputs: Outputs) -> Nearest:
         return Nearest(*self.index.search(self.embed(outputs), self.k))
 
+    def judge(self, outputs: Outputs, threads: int | None = None) -> Judged:
+        distances = self.patches.distances(outputs.patches, threads) if self.patches else None
+        return self.combine(self.search(outputs), distances)
+
+    def combine(self, nearest: Nearest, patch_distances: np.ndarray | None) -> Judged:
+        """The last step of `judge`, for searches that were made elsewhere."""
+        scores = nearest.distances[:, -1]
+        if self.patches is None or patch_distances is None:
+            return Judged(scores, nearest, None)
+        heat = self.patches.heat(patch_distances)
+        if self.patches.judges:
+            scores = np.maximum(scores, peak(heat))
+        return Judged(scores, nearest, heat)
+
     def score(self, outputs: Outputs) -> np.ndarray:
-        return self.search(outputs).scores
+        return self.judge(outputs).scores
+
+    def condensed(self, outputs: Outputs, count: int = STORED) -> Outputs:
+        """With only the `count` hottest patches of each image, which give the same score."""
+        if self.patches is None:
+            return outputs
+        return replace(outputs, patches=self.patches.hottest(outputs.patches, count))
 
     def keeping(self, rows: np.ndarray) -> "Scorer":
         """With only these bank rows, and the clusters that still have some."""

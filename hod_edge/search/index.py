@@ -40,8 +40,7 @@ class LorentzIndex:
     ) -> None:
         if not (isinstance(curvature, _REAL) and 0 < curvature < math.inf):
             raise HodError(f"curvature is {curvature!r}. Pass a finite number above 0, such as 1.")
-        if threads is not None and not (isinstance(threads, _WHOLE) and threads >= 1):
-            raise HodError(f"threads is {threads!r}. Pass 1 or more, or None for every core.")
+        _check_threads(threads)
         self.curvature = float(curvature)
 
         bank = _checked_tangents(tangents, "tangents", self.curvature)
@@ -74,8 +73,10 @@ class LorentzIndex:
         """Every byte that a search may read, padding and block bounds included."""
         return (self._cuda or self._cpu).nbytes
 
-    def search(self, queries: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Find the `k` nearest rows to each of the (n, dim) `queries`.
+    def search(
+        self, queries: ArrayLike, k: int, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find the `k` nearest rows to each of the (n, dim) `queries`, on at most `threads`.
 
         Returns:
             float32 distances and int64 rows, each (n, k): nearest first, ties by row number.
@@ -85,6 +86,7 @@ class LorentzIndex:
                 f"k is {k!r} and the bank has {self._rows} rows. "
                 f"Pass a whole number from 1 to {self._rows}."
             )
+        _check_threads(threads)
         queries = _checked_tangents(queries, "queries", self.curvature)
         if queries.shape[1] != self.dim:
             raise HodError(
@@ -100,7 +102,7 @@ class LorentzIndex:
                 if self._cuda:  # or another thread has said so
                     self._cuda = None
                     warn_of_fallback(error)
-        return self._cpu.search(queries, int(k))
+        return self._cpu.search(queries, int(k), threads)
 
 
 def rows_within(limit_bytes: int, dim: int) -> int:
@@ -131,11 +133,18 @@ class _CpuSearch:
         self._threads = int(threads or usable_cores())
         self.nbytes = _native.Index.nbytes(*bank.shape)
 
-    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def search(
+        self, queries: np.ndarray, k: int, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         distances = np.empty((len(queries), k), np.float32)
         rows = np.empty((len(queries), k), np.int64)
-        self._index.search(queries, self._threads, distances, rows)
+        self._index.search(queries, int(threads or self._threads), distances, rows)
         return distances, rows
+
+
+def _check_threads(threads: int | None) -> None:
+    if threads is not None and not (isinstance(threads, _WHOLE) and threads >= 1):
+        raise HodError(f"threads is {threads!r}. Pass 1 or more, or None for every core.")
 
 
 def _checked_tangents(values: ArrayLike, name: str, curvature: float) -> np.ndarray:

@@ -1,41 +1,53 @@
-"""The network that a default fit ships: a backbone, pooling, a head and a whitening."""
+"""The network that a fit ships: a backbone, and after it heads for the frame and its patches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from hod_edge.training.backbones import Backbone
+from hod_edge.training.backbones import Backbone, last_mean
 from hod_edge.training.whitening import Whitening
 
 _DAMPED = 32  # directions
 
 
-class Pooled(nn.Module):
-    """Images in [0, 1] -> statistics of the feature maps at several depths, as one vector.
+class Network(nn.Module):
+    """Images in [0, 1] -> the graph's outputs by name, from one pass of the backbone."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        pool: Callable[[list[Tensor]], Tensor],
+        top: "Top",
+        patch_head: nn.Module,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.pool, self.top, self.patch_head = backbone, pool, top, patch_head
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        maps = self.backbone(images)
+        return self.top(self.pool(maps.frame)) | {"patches": self.patch_head(maps.patch)}
+
+
+def pooled(maps: list[Tensor]) -> Tensor:
+    return torch.cat(pooled_parts(maps), dim=1)
+
+
+def pooled_parts(maps: list[Tensor]) -> list[Tensor]:
+    """Statistics of the feature maps at several depths, each (n, channels).
 
     The last stage sees what a thing is. The earlier ones see the texture, colour and layout that
     tell look-alikes apart, so each gives its mean, its spread and its mean over the frame's middle.
     """
-
-    def __init__(self, backbone: Backbone) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.cat(self.parts(images), dim=1)
-
-    def parts(self, images: Tensor) -> list[Tensor]:
-        *early, last = self.backbone(images)
-        # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
-        parts = [nn.functional.normalize(last.mean((2, 3)), dim=1)]
-        for stage in early:
-            rows, columns = (slice(n // 4, n - n // 4) for n in map(int, stage.shape[2:]))
-            mean = stage.mean((2, 3))
-            centred = stage - mean[:, :, None, None]
-            spread = (centred * centred).mean((2, 3)).sqrt()
-            parts += [mean, spread, stage[:, :, rows, columns].mean((2, 3))]
-        return parts
+    # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
+    parts = [nn.functional.normalize(last_mean(maps), dim=1)]
+    for stage in maps[:-1]:
+        rows, columns = (slice(n // 4, n - n // 4) for n in map(int, stage.shape[2:]))
+        mean = stage.mean((2, 3))
+        centred = stage - mean[:, :, None, None]
+        spread = (centred * centred).mean((2, 3)).sqrt()
+        parts += [mean, spread, stage[:, :, rows, columns].mean((2, 3))]
+    return parts
 
 
 class Standardise(nn.Module):
@@ -62,7 +74,7 @@ class Standardise(nn.Module):
 
 
 class Dampen(nn.Module):
-    """Shrinks the directions that compression moves images in, if they hardly vary otherwise.
+    """Shrinks the directions that nuisance moves images in, if they hardly vary otherwise.
 
     A fixed camera's frames can differ so little that saving one as a JPEG would count as a change.
     Along each principal axis of the `moves`, the gain is a Wiener filter's: v / (v + 100 m), for
@@ -83,8 +95,8 @@ class Dampen(nn.Module):
         return vectors - (vectors @ self.axes.T * self.losses) @ self.axes
 
 
-class Encoder(nn.Module):
-    """Gives, by name, the head's tangents, and the novelty coordinate's features if any."""
+class Top(nn.Module):
+    """Pooled vectors -> the head's tangents, and the novelty coordinate's features if any."""
 
     def __init__(
         self, body: nn.Module, head: nn.Module, whitening: Whitening | None = None
@@ -93,6 +105,6 @@ class Encoder(nn.Module):
         self.body, self.head, self.whitening = body, head, whitening
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
-        pooled = self.body(inputs)
-        outputs = {"head": self.head(pooled)}
-        return outputs | {"features": self.whitening(pooled)} if self.whitening else outputs
+        vectors = self.body(inputs)
+        outputs = {"head": self.head(vectors)}
+        return outputs | {"features": self.whitening(vectors)} if self.whitening else outputs

@@ -16,9 +16,11 @@ from hod_edge.bank.building import Builder, Evidence, Fold, Screening
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
 from hod_edge.progress import progress_bar
-from hod_edge.training.backbones import Backbone
-from hod_edge.training.encoder import Encoder, Pooled
-from hod_edge.training.options import EFFORTS, FitOptions, growth
+from hod_edge.training.backbones import Backbone, TimmStages, last_mean, pretrained_backbone
+from hod_edge.training.design import Design
+from hod_edge.training.encoder import Network, Top, pooled
+from hod_edge.training.options import FitOptions, growth
+from hod_edge.training.patch_head import solve_patch_head
 from hod_edge.training.pretrained import PooledImages, head_recipe
 from hod_edge.training.screening import SCREENING_DECOYS, screen
 from hod_edge.training.split import cross_validation, holdout
@@ -31,57 +33,66 @@ _MOST_TO_CROSS_VALIDATE = 2000  # images: of more, a quarter is plenty
 class Trained(NamedTuple):
     """Rows are those of the stack."""
 
-    network: nn.Module  # images in [0, 1] -> named outputs
-    backbone: str
+    network: Network
     builder: Builder
     training: np.ndarray
     held: np.ndarray
+    folds: list[np.ndarray]  # the rows that each holds out: `held` alone, or those of `evidence`
     screening: Screening | None
     evidence: Evidence | None = None  # from cross-validation, if nothing is `held` out
 
 
 def from_pretrained(
-    stack: ImageStack, unknown: ImageStack | None, options: FitOptions, progress: bool
+    stack: ImageStack,
+    unknown: ImageStack | None,
+    design: Design,
+    options: FitOptions,
+    progress: bool,
 ) -> Trained:
-    effort, rate, every = EFFORTS[options.effort], options.false_alarm_rate, np.arange(len(stack))
+    effort, rate, every = design.effort, options.false_alarm_rate, np.arange(len(stack))
     classes, is_hod = np.unique(stack.labels, return_inverse=True)[1], options.method == "hod"
     if is_hod and not classes.any():
         raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
     # With one class and only decoys to tell it from, tuning does more harm than good.
     tunes = effort.tuning_steps and classes.any() and not is_hod and len(stack) >= _FEWEST_TO_TUNE
 
-    backbone = Backbone(options.backbone, stack.shape)
-    body, decoys = Pooled(backbone), SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
-    pooled = PooledImages(body, stack, every, decoys, unknown, progress)
-    groups, screening = screen(pooled, stack, options.seed)
+    backbone = pretrained_backbone(effort.backbone, stack.shape, cut=design.focus == "patches")
+    decoys = SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
+    vectors = PooledImages(backbone, design, stack, every, decoys, unknown, progress)
+    groups, screening = screen(vectors, stack, options.seed)
     # Only the head learns from the unknown examples.
     builder = _builder(groups, 1.0, options, novelty_share=1.0 if unknown is None else 0.5)
 
-    def top(rows: np.ndarray) -> Encoder:
+    def top(rows: np.ndarray) -> Top:
         steps = options.steps or round(effort.head_steps * max(growth(len(rows)), 1))
         if is_hod:
-            return pooled.hod_encoder(rows, options.dim, head_recipe(steps, options.seed))
-        return pooled.default_encoder(rows, groups, options.dim, head_recipe(steps, options.seed))
+            return vectors.hod_top(rows, options.dim, head_recipe(steps, options.seed))
+        return vectors.default_top(rows, groups, options.dim, head_recipe(steps, options.seed))
 
     if tunes or len(stack) > _MOST_TO_CROSS_VALIDATE or options.chooses_k:
         held, evidence = holdout(stack, groups, rate, options.seed), None
-        training = np.setdiff1d(every[~screening.suspects], held)
+        training, folds = np.setdiff1d(every[~screening.suspects], held), [held]
     else:
-        evidence = _cross_validated(top, pooled, builder, screening, stack, progress)
+        folds = cross_validation(stack, groups, rate)
+        evidence = _cross_validated(top, vectors, folds, builder, screening, stack, progress)
         training, held = every[evidence.learnable], every[:0]
     if tunes:
         steps = round(effort.tuning_steps * growth(len(training)))
         targets = torch.from_numpy(classes[training])
         tune_backbone(backbone, stack, training, targets, steps, options.seed, progress)
-        pooled = PooledImages(body, stack, training, effort.most_decoys, unknown, progress)
-    network = nn.Sequential(body, top(training))
-    return Trained(network, backbone.name, builder, training, held, screening, evidence)
+        vectors = PooledImages(
+            backbone, design, stack, training, effort.most_decoys, unknown, progress
+        )
+    trained_top = top(training)
+    patch_head = solve_patch_head(backbone, stack, training, design, options.seed)
+    network = Network(backbone, pooled, trained_top, patch_head)
+    return Trained(network, builder, training, held, folds, screening, evidence)
 
 
-def from_scratch(stack: ImageStack, options: FitOptions, progress: bool) -> Trained:
+def from_scratch(stack: ImageStack, design: Design, options: FitOptions, progress: bool) -> Trained:
     """The paper's recipe, with no pretrained backbone to screen the images by."""
     from hod_edge.training.distributed import is_follower
-    from hod_edge.training.scratch import train_hod
+    from hod_edge.training.scratch import INPUTS, train_hod
 
     classes = np.unique(stack.labels, return_inverse=True)[1]
     held = holdout(stack, classes, options.false_alarm_rate, options.seed)
@@ -93,7 +104,12 @@ def from_scratch(stack: ImageStack, options: FitOptions, progress: bool) -> Trai
     if is_follower():
         raise SystemExit(0)  # under torchrun, the first process alone goes on to write the model
     builder = _builder(classes, curvature, options)
-    return Trained(Encoder(body, nn.Identity()), options.backbone, builder, training, held, None)
+    encoder, head = body.children()
+    _, resnet = encoder.children()
+    backbone = Backbone(design.effort.backbone, TimmStages(resnet, INPUTS), stack.shape)
+    patch_head = solve_patch_head(backbone, stack, training, design, options.seed)
+    network = Network(backbone, last_mean, Top(nn.Identity(), head), patch_head)
+    return Trained(network, builder, training, held, [held], None)
 
 
 def _builder(
@@ -104,15 +120,16 @@ def _builder(
 
 
 def _cross_validated(
-    top: Callable[[np.ndarray], Encoder],
-    pooled: PooledImages,
+    top: Callable[[np.ndarray], Top],
+    vectors: PooledImages,
+    parts: list[np.ndarray],
     builder: Builder,
     screening: Screening,
     stack: ImageStack,
     progress: bool,
 ) -> Evidence:
-    folds, parts = [], cross_validation(stack, builder.groups, builder.rate)
+    folds = []
     for held in progress_bar(parts, "Cross-validating" if progress else None):
         training = np.setdiff1d(np.flatnonzero(~screening.suspects), held)
-        folds.append(Fold(pooled.encoded(top(training)), training, held))
+        folds.append(Fold(vectors.encoded(top(training)), training, held))
     return builder.evidence(folds, screening, stack.thumbnails)

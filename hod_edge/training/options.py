@@ -10,6 +10,7 @@ from hod_edge.errors import HodError
 from hod_edge.frames.mask import Mask
 from hod_edge.frames.pixels import WHOLE_FRAME, Region, check_region
 from hod_edge.model.checks import MAX_INPUT_SIZE
+from hod_edge.model.model import FOCUSES
 from hod_edge.search.index import rows_within
 from hod_edge.statistics.conformal import images_needed
 
@@ -30,6 +31,8 @@ class Effort:
     most_decoys: int
     tuning_steps: int
     head_steps: int
+    patch_dim: int = 16
+    patch_bank_size: int = 80_000  # bytes
 
 
 def growth(images: int) -> float:
@@ -42,7 +45,13 @@ EFFORTS = {
     "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 180, 200),
     "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 2_000, 120, 200),
 }
-PAPER = {
+# Where patches lead, the backbone stays frozen and is cut after its middle stages.
+PATCH_EFFORTS = {
+    "fast": Effort("mobilenetv3_large_100.ra_in1k", 192, 400, 250, 0, 100, 64, 430_000),
+    "default": Effort("mobilenetv3_large_100.ra_in1k", 256, 750, 350, 0, 100, 64, 860_000),
+    "best": Effort("vit_small_patch14_dinov2.lvd142m", 336, 500, 140, 0, 100, 64, 860_000),
+}
+PAPER: dict[str, Any] = {
     "method": "hod",
     "backbone": "resnet18",
     "input_size": 32,
@@ -50,18 +59,29 @@ PAPER = {
     "steps": 20_000,
 }
 _PAPER_ONLY = ("alpha", "sigma", "start", "checkpoint")
+_OPTIONAL_LIMITS = {
+    "input_size": (32, MAX_INPUT_SIZE),
+    "patch_dim": (2, 64),
+    "patch_bank_size": (20_000, 1 << 24),
+    "steps": (1, 10**7),
+}
 
 
 @dataclass(frozen=True)
 class FitOptions:
     """The keyword arguments of `hod_edge.fit`, checked before any work is done. Make with `of`."""
 
-    backbone: str
-    input_size: int
     dim: int = 16
     false_alarm_rate: float = 0.05
     effort: str = "default"
     method: str = "default"
+    # These five come from the data and the effort unless they are given: see design.py.
+    focus: str | None = None
+    backbone: str | None = None
+    input_size: int | None = None
+    patch_dim: int | None = None
+    patch_bank_size: int | None = None
+    fixed_light: bool = False
     unknown: Data | None = None
     region: Region = WHOLE_FRAME
     ignore: Mask | None = field(default=None, compare=False)
@@ -78,26 +98,28 @@ class FitOptions:
 
     @classmethod
     def of(cls, **asked: Any) -> "FitOptions":
-        """What is left out, or None, comes from the preset or the effort."""
+        """What is left out, or None, comes from the preset or the defaults."""
         if strange := asked.keys() - {option.name for option in fields(cls)}:
             raise HodError(f"fit has no option {', '.join(sorted(strange))}. See docs/fitting.md.")
         asked = {name: value for name, value in asked.items() if value is not None}
-        _check_choice("effort", asked.get("effort", cls.effort), tuple(EFFORTS))
-        effort = EFFORTS[asked.get("effort", cls.effort)]
-        usual: dict[str, Any] = {"backbone": effort.backbone, "input_size": effort.input_size}
-        return cls(**(PAPER if "preset" in asked else usual) | asked)
+        return cls(**(PAPER if "preset" in asked else {}) | asked)
 
     def __post_init__(self) -> None:
+        _check_choice("effort", self.effort, tuple(EFFORTS))
         _check_choice("method", self.method, METHODS)
+        if self.focus is not None:
+            _check_choice("focus", self.focus, FOCUSES)
+            if self.method == "hod":
+                _check_choice("With the hod method, focus", self.focus, ("frame",))
         if self.preset is not None:
             _check_choice("preset", self.preset, ("paper",))
             _check_choice("With the paper preset, method", self.method, ("hod",))
         elif stray := [name for name in _PAPER_ONLY if getattr(self, name) is not None]:
             raise HodError(f"{stray[0]} belongs to training from scratch. Add the paper preset.")
         _check_whole("dim", self.dim, 2, 128 if self.preset else 64)
-        _check_whole("input_size", self.input_size, 32, MAX_INPUT_SIZE)
-        if self.steps is not None:
-            _check_whole("steps", self.steps, 1, 10**7)
+        for name, limits in _OPTIONAL_LIMITS.items():
+            if (value := getattr(self, name)) is not None:
+                _check_whole(name, value, *limits)
         _check_whole("bank_size", self.bank_size, 1, MAX_BANK_SIZE)
         _check_whole("k", self.neighbours, 1, 1000)
         _check_whole("seed", self.seed, 0, 2**32 - 1)
@@ -116,7 +138,8 @@ class FitOptions:
     @property
     def is_standard(self) -> bool:
         """Whether the detector is the one that its effort stands for, whatever it is to look at."""
-        free = {name: getattr(self, name) for name in ("effort", "unknown", "region", "seed")}
+        names = ("effort", "focus", "fixed_light", "unknown", "region", "seed")
+        free = {name: getattr(self, name) for name in names}
         return replace(self, k=self.neighbours) == self.of(k=5, **free)
 
     @property

@@ -1,21 +1,22 @@
 """Training what follows a backbone on its cached output, which takes about a second each time."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
+from hod_edge.bank.nuisance import compressed, with_nuisance
 from hod_edge.data.stack import ImageStack
 from hod_edge.model.model import Encoded
 from hod_edge.progress import progress_bar
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.search.selection import spread
 from hod_edge.training.augment import float_batches, repainted, to_float
+from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import DECOYS, decoy_classes
-from hod_edge.training.encoder import Dampen, Encoder, Pooled, Standardise
+from hod_edge.training.design import Design
+from hod_edge.training.encoder import Dampen, Standardise, Top, pooled, pooled_parts
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
@@ -28,7 +29,7 @@ _HIDDEN = 256
 _MAX_RADIUS = 1.0
 _TEMPERATURE = 0.2
 _DROPOUT = 0.5
-_COMPRESSED = 128  # images
+_COPIED = 128  # images, to see where nuisance moves them
 _REAL_PAIRS, _DECOY_PAIRS, _UNKNOWN_PAIRS = 26, 38, 8  # in a batch
 
 
@@ -40,46 +41,42 @@ class PooledImages:
 
     def __init__(
         self,
-        pooled: Pooled,
+        backbone: Backbone,
+        design: Design,
         stack: ImageStack,
         sources: np.ndarray,
         decoys: int,
         unknown: ImageStack | None,
         progress: bool,
     ) -> None:
-        self._pooled, self._stack, self._unknown = pooled, stack, unknown
+        self._backbone, self._stack, self._unknown = backbone, stack, unknown
         batches = float_batches(stack, np.arange(len(stack)), "Encoding" if progress else None)
-        parts = [torch.cat(part) for part in zip(*map(pooled.parts, batches), strict=True)]
+        by_batch = (pooled_parts(backbone(images).frame) for images in batches)
+        parts = [torch.cat(part) for part in zip(*by_batch, strict=True)]
         self._images, self._widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
         self._decoys = []
         for alter in progress_bar(DECOYS if decoys else (), "Making decoys" if progress else None):
             rows = sources[torch.randperm(len(sources))[: decoys // len(DECOYS)].numpy()]
             altered = (repainted(alter(images), stack) for images in float_batches(stack, rows))
-            vectors = [
-                pooled(images.contiguous(memory_format=torch.channels_last)) for images in altered
-            ]
-            self._decoys.append((rows, torch.cat(vectors)))
-        rows = sources[spread(len(sources), _COMPRESSED)]
-        self._moves = self._vectors(_compressed(stack[rows])) - self._images[rows]
+            self._decoys.append((rows, torch.cat([*map(self._pooled, altered)])))
+        self._moves = self._nuisance_moves(sources[spread(len(sources), _COPIED)], design)
         if unknown is not None:
             self._examples = torch.cat(
-                [*map(pooled, float_batches(unknown, np.arange(len(unknown))))]
+                [*map(self._pooled, float_batches(unknown, np.arange(len(unknown))))]
             )
 
     def standardised(self) -> np.ndarray:
         return Standardise(self._images, self._widths)(self._images).numpy()
 
-    def encoded(self, encoder: Encoder) -> Encoded:
+    def encoded(self, top: Top) -> Encoded:
         stack = self._stack
-        return Encoded(_outputs(encoder, self._images), stack.labels, stack.names, stack.hashes)
+        return Encoded(_outputs(top, self._images), stack.labels, stack.names, stack.hashes)
 
-    def outputs(self, encoder: Encoder, images: np.ndarray) -> Outputs:
+    def outputs(self, top: Top, images: np.ndarray) -> Outputs:
         """Of other `images` than the stack's."""
-        return _outputs(encoder, self._vectors(images))
+        return _outputs(top, self._vectors(images))
 
-    def default_encoder(
-        self, rows: np.ndarray, groups: np.ndarray, dim: int, recipe: Recipe
-    ) -> Encoder:
+    def default_top(self, rows: np.ndarray, groups: np.ndarray, dim: int, recipe: Recipe) -> Top:
         """Of pooled vectors, trained on `rows` and their decoys to tell their `groups` apart."""
         standardise, classes = Standardise(self._images[rows], self._widths), _numbered(groups)
         dampen = Dampen(standardise(self._images[rows]), self._moves * standardise.scale)
@@ -97,31 +94,36 @@ class PooledImages:
             kinds = -1 - _numbered(self._unknown.labels)
             pools.append(Pool(body(self._examples), kinds, _UNKNOWN_PAIRS))
         whitening = Whitening(images, _numbered(groups[rows]), torch.cat(decoys))
-        return Encoder(body, _trained_head(pools, dim - 1, recipe), whitening).eval()
+        return Top(body, _trained_head(pools, dim - 1, recipe), whitening).eval()
 
-    def hod_encoder(self, rows: np.ndarray, dim: int, recipe: Recipe) -> Encoder:
+    def hod_top(self, rows: np.ndarray, dim: int, recipe: Recipe) -> Top:
         """The paper's loss alone, on the user's classes."""
         standardise = Standardise(self._images[rows], self._widths)
         classes = _numbered(self._stack.labels[rows])
         pool = Pool(standardise(self._images[rows]), classes, _REAL_PAIRS + _DECOY_PAIRS)
-        return Encoder(standardise, _trained_head([pool], dim, recipe)).eval()
+        return Top(standardise, _trained_head([pool], dim, recipe)).eval()
+
+    def _nuisance_moves(self, rows: np.ndarray, design: Design) -> Tensor:
+        """Where patches lead, the frame's evidence can afford to overlook light and shake too."""
+        images = self._stack[rows]
+        copies = np.array([compressed(image, 90 + n % 10) for n, image in enumerate(images)])
+        if design.focus == "patches":
+            rng, light = np.random.default_rng(0), not design.fixed_light
+            most = np.arange(len(rows)) % 4 > 0
+            copies[most] = with_nuisance(images[most], rng, light=light, shake=True)
+        return self._vectors(copies) - self._images[rows]
+
+    def _pooled(self, images: Tensor) -> Tensor:
+        return pooled(self._backbone(images.contiguous(memory_format=torch.channels_last)).frame)
 
     def _vectors(self, images: np.ndarray) -> Tensor:
         batches = map(to_float, torch.from_numpy(images).split(16))
         return torch.cat([self._pooled(repainted(batch, self._stack)) for batch in batches])
 
 
-def _compressed(images: np.ndarray) -> np.ndarray:
-    copies = []
-    for number, image in enumerate(images):
-        Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=90 + number % 10)
-        copies.append(np.asarray(Image.open(file)))
-    return np.array(copies)
-
-
 @torch.no_grad()
-def _outputs(encoder: Encoder, vectors: Tensor) -> Outputs:
-    return Outputs.named(**{name: values.numpy() for name, values in encoder(vectors).items()})
+def _outputs(top: Top, vectors: Tensor) -> Outputs:
+    return Outputs.named(**{name: values.numpy() for name, values in top(vectors).items()})
 
 
 def _numbered(labels: np.ndarray) -> Tensor:

@@ -28,6 +28,8 @@ STEPS, BATCH, SIGMA = 20_000, 256, 0.01
 # MERU (Desai et al. 2023), so these are too.
 TEMPERATURE = 0.07
 _MAX_RADIUS = 8.0  # the paper has no bound; beyond this one float32 cannot tell neighbours apart
+_MEAN, _STD = 0.5, 0.25
+INPUTS = {"mean": (_MEAN,) * 3, "std": (_STD,) * 3}
 _SMALL_IMAGE = 64  # pixels a side
 # Below this a strided layer sees one pixel, and torch's bfloat16 gradient for it is garbage.
 _LEAST_IMAGE = 9
@@ -108,7 +110,7 @@ def hod_objective(
 
 class _Centre(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        return 4 * images - 2
+        return (images - _MEAN) / _STD
 
 
 def resnet(name: str, size: int) -> tuple[nn.Module, int]:

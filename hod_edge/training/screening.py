@@ -45,14 +45,12 @@ def screen(pooled: PooledImages, stack: ImageStack, seed: int) -> tuple[np.ndarr
         return groups, Screening(strays, strays)
 
     training = np.flatnonzero(core & ~reference)
-    encoder = pooled.default_encoder(training, groups, _DIM, head_recipe(_STEPS, seed))
-    fold = Fold(pooled.encoded(encoder), training, np.flatnonzero(reference & core))
+    top = pooled.default_top(training, groups, _DIM, head_recipe(_STEPS, seed))
+    fold = Fold(pooled.encoded(top), training, np.flatnonzero(reference & core))
     builder = Builder(groups, _K, curvature=1.0, bank_size=_BANK_SIZE, rate=0.05)
     scorer = builder.scorer(fold, builder.scale([fold]))
     scores = scorer.score(fold.images.outputs)
-    foreign = np.median(
-        scorer.score(pooled.outputs(encoder, np.array(foreign_scenes(stack.shape))))
-    )
+    foreign = np.median(scorer.score(pooled.outputs(top, np.array(foreign_scenes(stack.shape)))))
     high = scores > max(upper_fence(scores[reference], _SUSPECT), FOREIGN_SHARE * foreign)
     high &= _unlike_core(points, groups, core)
     high = with_neighbours(high, scores > _NEARLY_FOREIGN * foreign, points, votes=6, among=16)

@@ -2,8 +2,8 @@ import pytest
 import timm
 import torch
 
-from hod_edge.training.backbones import Backbone
-from hod_edge.training.encoder import Pooled, Standardise
+from hod_edge.training.backbones import pretrained_backbone
+from hod_edge.training.encoder import Standardise, pooled, pooled_parts
 
 SIZE = 64
 
@@ -17,7 +17,7 @@ def images(training):
 def untrained(name, folder):
     torch.manual_seed(0)
     torch.save(timm.create_model(name).state_dict(), file := folder / f"{name}.pth")
-    return Backbone(str(file), (SIZE, SIZE))
+    return pretrained_backbone(str(file), (SIZE, SIZE))
 
 
 def test_a_transformer_is_summed_up_by_its_class_token(images, tmp_path):
@@ -28,9 +28,10 @@ def test_a_transformer_is_summed_up_by_its_class_token(images, tmp_path):
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "resnet10t"])
 def test_the_last_stage_weighs_as_much_as_the_others_together(images, tmp_path, name):
-    pooled = Pooled(untrained(name, tmp_path))
-    vectors, widths = pooled(images), [part.shape[1] for part in pooled.parts(images)]
+    backbone = untrained(name, tmp_path)
+    maps = backbone(images).frame
+    vectors, widths = pooled(maps), [part.shape[1] for part in pooled_parts(maps)]
     variances = Standardise(vectors, widths)(vectors).var(0).numpy()
-    last = pooled.backbone.summary(images).shape[1]
+    last = backbone.summary(images).shape[1]
     assert variances.mean() == pytest.approx(1, rel=0.01)
     assert variances[:last].sum() == pytest.approx(variances[last:].sum(), rel=0.01)

@@ -12,7 +12,7 @@ from hod_edge.data.survey import survey
 from hod_edge.model.summary import summarise
 from hod_edge.statistics.metrics import auroc
 from hod_edge.training import fit as fitting
-from hod_edge.training.backbones import Backbone
+from hod_edge.training.backbones import pretrained_backbone
 from hod_edge.training.options import EFFORTS
 
 QUICK = {"effort": "fast", "input_size": 64, "steps": 100, "progress": False}
@@ -142,10 +142,10 @@ def test_weights_from_a_timm_file(fit, few, tmp_path):
 def test_weights_from_a_torchvision_file(fit, few, tmp_path):
     network, file = torchvision.models.squeezenet1_1(), tmp_path / "squeezenet1_1-b8a52dc0.pth"
     torch.save(network.state_dict(), file)
-    backbone, images = Backbone(str(file), (64, 64)), torch.rand(2, 3, 64, 64)
+    backbone, images = pretrained_backbone(str(file), (64, 64)), torch.rand(2, 3, 64, 64)
     expected = network.features((images - backbone.mean) / backbone.std)
     # Channels-last convolutions add in another order. Other weights would differ by about 1.
-    torch.testing.assert_close(backbone(images)[-1], expected, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(backbone(images).frame[-1], expected, rtol=1e-3, atol=1e-3)
     assert (
         fit(*few, backbone=str(file), effort="default").model.settings.backbone == "squeezenet1_1"
     )

@@ -11,7 +11,7 @@ from hod_edge.data.stack import ImageStack
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.training import tuning
 from hod_edge.training.augment import float_batches
-from hod_edge.training.backbones import Backbone
+from hod_edge.training.backbones import pretrained_backbone
 from hod_edge.training.loop import seeded
 from hod_edge.training.options import EFFORTS
 
@@ -30,7 +30,7 @@ def digits():
 
 def tuned(stack, steps, source=EFFORTS["default"].backbone):
     with seeded(0):
-        backbone = Backbone(source, (SIZE, SIZE))
+        backbone = pretrained_backbone(source, (SIZE, SIZE))
         if steps:
             classes = torch.from_numpy(stack.labels[TRAINING].astype(int))
             tuning.tune_backbone(backbone, stack, TRAINING, classes, steps, 0, False)
@@ -73,7 +73,7 @@ def test_only_the_later_layers_change_and_all_end_frozen(digits, tmp_path, name)
 
 
 def test_only_a_large_set_is_tuned_more_gently_and_freely():
-    backbone = Backbone(EFFORTS["default"].backbone, (SIZE, SIZE))
+    backbone = pretrained_backbone(EFFORTS["default"].backbone, (SIZE, SIZE))
     tiny, small, large = (tuning._tuning_for(backbone, images) for images in (30, 1000, 10_000))
     assert tiny == small
     assert large.learning_rate < small.learning_rate and large.anchoring < small.anchoring

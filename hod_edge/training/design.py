@@ -1,0 +1,44 @@
+"""What a fit chooses from the data: its focus, and with it the backbone and the input's shape."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from hod_edge.data.sources import Source
+from hod_edge.data.survey import region_shape
+from hod_edge.frames.resize import Shape
+from hod_edge.training.options import EFFORTS, PATCH_EFFORTS, Effort, FitOptions
+
+_FEWEST_PIXELS = 128 * 128  # for patches: a smaller picture shows one thing, and no detail of it
+_MOST_ASPECT = 4.0
+
+
+class Design(NamedTuple):
+    focus: str
+    effort: Effort  # with whatever the user has asked for in place of its own
+    shape: Shape
+    fixed_light: bool
+
+
+def choose_design(source: Source, options: FitOptions) -> Design:
+    """Good images of one class ask what is wrong in a frame. Several ask what the frame shows."""
+    height, width = region_shape(source, options.region)
+    suits_patches = len(source.classes) == 1 and height * width >= _FEWEST_PIXELS
+    focus = options.focus or (
+        "patches" if suits_patches and options.method == "default" else "frame"
+    )
+    effort = (PATCH_EFFORTS if focus == "patches" else EFFORTS)[options.effort]
+    names = ("backbone", "input_size", "patch_dim", "patch_bank_size")
+    asked = {name: value for name in names if (value := getattr(options, name)) is not None}
+    effort = replace(effort, **asked)
+    shape = (int(effort.input_size),) * 2
+    if focus == "patches" and options.input_size is None and height:
+        shape = _stretched(effort, width / height)
+    return Design(focus, effort, shape, bool(options.fixed_light))
+
+
+def _stretched(effort: Effort, aspect: float) -> Shape:
+    """Whole cells at about this `aspect` ratio, and no more of them than the square has."""
+    cell = 14 if "patch14" in effort.backbone else 16
+    side = effort.input_size / cell
+    rows = round(side / min(max(aspect, 1 / _MOST_ASPECT), _MOST_ASPECT) ** 0.5)
+    return rows * cell, int(side**2 / rows) * cell

@@ -1,0 +1,132 @@
+"""From a backbone's feature maps to patch embeddings, by a projection that is solved, not trained.
+
+Of a few hundred channels it keeps the directions in which a defect moves a patch most, relative to
+how familiar patches vary. That is Fisher's discriminant, with a milder whitening:
+
+    familiar  = total / tr(total) + (residual + 3 nuisance) / tr(residual)
+    whitening = familiar ^ -0.3
+    axes      = the strongest eigenvectors of whitening * defects * whitening
+
+Each term is a second moment: of the descriptors, of the step from one to its nearest in other
+images, of the step that nuisance causes, and of the direction of the step that a defect causes.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hod_edge.bank.nuisance import with_nuisance
+from hod_edge.bank.patches import ignored_cells
+from hod_edge.data.stack import ImageStack
+from hod_edge.search.selection import spread
+from hod_edge.training.augment import to_float
+from hod_edge.training.backbones import Backbone
+from hod_edge.training.defects import with_defects
+from hod_edge.training.design import Design
+
+_IMAGES = 128
+_QUERIES, _REFERENCES = 3000, 6000  # patches, for the residuals
+_DEFECTIVE = 0.04  # of a cell's pixels
+_NUISANCE_WEIGHT = 3.0
+_WHITENING_POWER, _SHRINKAGE = -0.3, 0.02
+_LENGTH_POWER = 0.6  # or the patches with the strongest edges would always be the furthest
+_RADIUS = 0.25  # of a typical patch
+
+
+class PatchHead(nn.Module):
+    """`Maps.patch` -> tangents (n, rows, columns, dim), on the grid of the last of them."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, projection: Tensor, mean: Tensor, smooth: bool) -> None:
+        super().__init__()
+        self.smooth = smooth
+        self.register_buffer("weight", projection.T[:, :, None, None].contiguous())
+        self.register_buffer("bias", -mean @ projection)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        projected = functional.conv2d(descriptors(maps, self.smooth), self.weight, self.bias)
+        points = projected.permute(0, 2, 3, 1)
+        squared_lengths = (points * points).sum(3, keepdim=True) + 1e-12
+        return points * (_RADIUS * squared_lengths ** ((_LENGTH_POWER - 1) / 2))
+
+
+def descriptors(stages: list[Tensor], smooth: bool) -> Tensor:
+    """The stages side by side on the last one's grid, (n, width, rows, columns).
+
+    Finer stages are averaged down, and the others smoothed, so that a cell depends less on where
+    exactly an edge falls. The padding is zero, which quietens the noisy cells of the border.
+    """
+    (rows, columns), parts = map(int, stages[-1].shape[2:]), []
+    for stage in stages:
+        channels, step = int(stage.shape[1]), round(int(stage.shape[2]) / rows)
+        if step > 1:
+            stage = functional.avg_pool2d(stage, step, ceil_mode=True)
+            if stage.shape[2:] != (rows, columns):  # the backbone rounded down
+                stage = stage[..., :rows, :columns]
+        elif smooth:
+            taps = torch.tensor([0.25, 0.5, 0.25])
+            kernels = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
+            stage = functional.conv2d(stage, kernels, padding=1, groups=channels)
+        parts.append(stage)
+    return torch.cat(parts, dim=1)
+
+
+def solve_patch_head(
+    backbone: Backbone, stack: ImageStack, rows: np.ndarray, design: Design, seed: int
+) -> PatchHead:
+    """From a sample of the images in `rows`."""
+    smooth, light = not backbone.is_isotropic, not design.fixed_light
+    rng, images = np.random.default_rng(seed), stack[rows[spread(len(rows), _IMAGES)]]
+    stages = backbone(to_float(torch.from_numpy(images[:1]))).patch
+    grid = int(stages[-1].shape[2]), int(stages[-1].shape[3])
+    watched = torch.from_numpy(~ignored_cells(stack.preprocessing, grid))
+
+    def describe(some: np.ndarray) -> Tensor:
+        batches = map(to_float, torch.from_numpy(stack.preprocessing.paint(some)).split(4))
+        maps = [descriptors(backbone(batch).patch, smooth) for batch in batches]
+        return torch.cat(maps).permute(0, 2, 3, 1)[:, watched]
+
+    clean, (defective, changed) = describe(images), with_defects(images, rng)
+    shares = functional.adaptive_avg_pool2d(torch.from_numpy(changed).float(), grid)[:, watched]
+    mean = clean.mean((0, 1))
+    # Each stage has one scale, as in `Standardise`.
+    variances = clean.var((0, 1)).split([int(stage.shape[1]) for stage in stages])
+    scale = torch.cat([(part.mean() + 1e-12).rsqrt().expand(len(part)) for part in variances])
+    nuisance = describe(with_nuisance(images[::2], rng, light=light, shake=False)) - clean[::2]
+    defects = (describe(defective) - clean)[shares >= min(_DEFECTIVE, float(shares.max()))]
+    projection = scale[:, None] * _discriminant(
+        (clean - mean) * scale,
+        nuisance * scale,
+        functional.normalize(defects * scale, dim=1),
+        int(design.effort.patch_dim),
+    )
+    typical = ((clean - mean) @ projection).norm(dim=2).median() + 1e-6
+    return PatchHead(projection / typical, mean, smooth)
+
+
+def _discriminant(clean: Tensor, nuisance: Tensor, defects: Tensor, dim: int) -> Tensor:
+    """(width, dim), by the formula above. A backbone with fewer channels gives zeros beyond."""
+    total, residual = _moment(clean), _moment(_residuals(clean))
+    noise = residual + _NUISANCE_WEIGHT * _moment(nuisance)
+    variances, axes = torch.linalg.eigh(total / total.trace() + noise / residual.trace())
+    whitening = axes * (variances + _SHRINKAGE * variances.mean()) ** _WHITENING_POWER
+    _, directions = torch.linalg.eigh(whitening.T @ _moment(defects) @ whitening)
+    strongest = (whitening @ directions).flip(1)[:, :dim].float()
+    return functional.pad(strongest, (0, dim - strongest.shape[1]))
+
+
+def _residuals(patches: Tensor) -> Tensor:
+    """Of (images, cells, width). Neighbours are sought in other tenths of the images."""
+    odd = torch.arange(len(patches)) * min(10, len(patches)) // len(patches) % 2 == 1
+    queries, references = patches[odd].flatten(0, 1), patches[~odd].flatten(0, 1)
+    queries = queries[torch.randperm(len(queries))[:_QUERIES]]
+    references = references[torch.randperm(len(references))[:_REFERENCES]]
+    return queries - references[torch.cdist(queries, references).argmin(1)]
+
+
+def _moment(vectors: Tensor) -> Tensor:
+    rows = vectors.reshape(-1, vectors.shape[-1])
+    return (rows.T @ rows).double() / len(rows) + 1e-9 * torch.eye(rows.shape[1])
