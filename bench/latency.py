@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,14 @@ import click
 import numpy as np
 from harness import camera_frames, hardware, peak_megabytes, print_table, time_calls
 
-from hod_edge import Detector
+from hod_edge import Detector, HodError
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.cli.output import json_option, plain_messages
 from hod_edge.cores import usable_cores
 from hod_edge.frames.pixels import as_pixels
 from hod_edge.model.summary import summarise
 
-WHOLE = "end to end"
+WHOLE, WITH_HEAT = "end to end", "with heat map"
 
 
 def cpu_stages(
@@ -39,6 +40,13 @@ def cpu_stages(
     }
 
 
+def wants_patchcore(asked: bool | None, comparable: bool) -> bool:
+    installed = find_spec("anomalib") is not None
+    if asked and not installed:
+        raise HodError('--anomalib needs pip install -e ".[anomalib]".')
+    return comparable and installed if asked is None else asked
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--model", type=Path, help="[default: the one that Detector() opens]")
 @click.option("--frame", default=(1920, 1080), type=(click.IntRange(1),) * 2, metavar="W H")
@@ -46,6 +54,11 @@ def cpu_stages(
 @click.option("--threads", default=usable_cores(), type=click.IntRange(1))
 @click.option("--repeats", default=400, type=click.IntRange(1))
 @click.option("--peers", is_flag=True, help="Time other pipelines too. Needs the bench extra.")
+@click.option(
+    "--anomalib/--no-anomalib",
+    default=None,
+    help="Time its PatchCore too. [default: with --peers and a one-class model, if installed]",
+)
 @click.option("--output", default="latency.json", type=Path, help="Where the JSON goes.")
 @json_option
 def main(
@@ -55,6 +68,7 @@ def main(
     threads: int,
     repeats: int,
     peers: bool,
+    anomalib: bool | None,
     output: Path,
     as_json: bool,
 ) -> None:
@@ -66,11 +80,17 @@ def main(
 
         calls = cpu_stages(detector, frames, threads) if detector.device == "cpu" else {}
         calls[WHOLE] = lambda count: detector.is_ood(frames[count % len(frames)])
+        if detector.predict(frames[0]).heat is not None:
+            calls[WITH_HEAT] = lambda count: detector.predict(frames[count % len(frames)]).heat
         rivals = {}
         if peers:
             from peers import pipelines
 
             rivals = pipelines(detector.model, frames, threads)
+        if wants_patchcore(anomalib, peers and len(detector.model.classes) == 1):
+            import anomalib_peers
+
+            rivals |= anomalib_peers.pipelines(frames, threads)
         times = time_calls(calls | rivals, repeats)
 
     facts = summarise(detector.model)
@@ -93,8 +113,13 @@ def main(
     for title, values in report.items():
         click.echo(f"{title}: " + ", ".join(f"{key} {value}" for key, value in values.items()))
     click.echo()
-    whole = times[WHOLE]["p50_ms"]
-    print_table([{"": name, **t, "x ours": t["p50_ms"] / whole} for name, t in times.items()])
+    ours = {"x ours": WHOLE} | ({"x ours with heat": WITH_HEAT} if WITH_HEAT in times else {})
+    print_table(
+        [
+            {"": name, **t} | {x: t["p50_ms"] / times[call]["p50_ms"] for x, call in ours.items()}
+            for name, t in times.items()
+        ]
+    )
     click.echo(f"\nWritten as JSON to {output}.")
 
 

@@ -1,20 +1,24 @@
-"""Misses at 5% false alarms, ours beside pytorch-ood's on the same backbone and input size."""
+"""Misses at 5% false alarms, ours beside pytorch-ood's on the same backbone and input size.
+
+The inspection suite, of small defects, is beside anomalib's.
+"""
 
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
+import inspection
 import numpy as np
 from harness import hardware, print_table, timed
 from peers import LastStage, detectors
-from PIL import Image, ImageFilter
 from problems import SUITES, Problem
+from synthetic import broken_frames
 
 from hod_edge import fit
 from hod_edge.backends.cpu import CpuEncoder
@@ -54,13 +58,9 @@ def ablations(model: Model, tests: list[Outputs]) -> Iterator[tuple[str, list[np
         yield f"bank of {size // 1000} KB", list(map(small.score, tests))
 
 
-def broken_frames(known: ImageStack) -> list[np.ndarray]:
-    """Black, white, noise, and ten known images blurred over a tenth of their width."""
+def broken(known: ImageStack) -> list[np.ndarray]:
     images = known[np.linspace(0, len(known) - 1, 10).astype(int)]
-    blur = ImageFilter.GaussianBlur(known.shape[1] / 10)
-    noise = np.random.default_rng(0).integers(256, size=images[0].shape, dtype=np.uint8)
-    blurred = [np.asarray(Image.fromarray(image).filter(blur)) for image in images]
-    return [np.zeros_like(noise), np.full_like(noise, 255), noise, *blurred]
+    return [frame for frames in broken_frames(list(images)).values() for frame in frames]
 
 
 def ours(
@@ -79,7 +79,7 @@ def ours(
     more = {
         "false alarms": 100 * np.mean(scores[0] > threshold),
         "near missed as shipped": 100 * np.mean(scores[1] <= threshold),
-        "broken missed": 100 * np.mean(detector.score(broken_frames(tests[0])) <= threshold),
+        "broken missed": 100 * np.mean(detector.score(broken(tests[0])) <= threshold),
         "MB": size / 1e6,
         "fit, s": seconds,
     }
@@ -116,36 +116,22 @@ def averaged(rows: list[Row]) -> list[Row]:
     ]
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
-@click.option("--data", required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--suite", default="camera", type=click.Choice(list(SUITES)))
-@click.option("--seeds", default=3, type=click.IntRange(1))
-@click.option("--peers/--no-peers", default=True)
-@click.option("--ablate", is_flag=True, help="Score with parts left out and smaller banks too.")
-@click.option("--output", type=Path, help="A JSON file for every single run's figures.")
-@click.option("--dim", default=FitOptions.dim)
-@click.option("--effort", default=FitOptions.effort, type=click.Choice(list(EFFORTS)))
-@click.option("--method")
-@click.option("--backbone")
-@click.option("--input-size", type=int)
-@click.option("--bank-size", type=int)
-def main(
-    data: Path, suite: str, seeds: int, peers: bool, ablate: bool, output: Path | None, **asked: Any
+def compare(
+    data: Path, suite: str, seeds: int, peers: bool, ablate: bool, output: Path | None, asked: Row
 ) -> None:
     rows: list[Row] = []
-    with plain_messages():
-        options = FitOptions.of(**asked)
-        for problem in SUITES[suite](data):
-            with ExitStack() as opened:
-                sources = (problem.known, *problem.unknown.values())
-                tests = [
-                    opened.enter_context(ImageStack(s, Preprocessing((options.input_size,) * 2)))
-                    for s in sources
-                ]
-                for seed in range(seeds):
-                    rows += ours(problem, tests, asked | {"seed": seed}, ablate)
-                if peers:
-                    rows += theirs(problem, tests, options)
+    options = FitOptions.of(**asked)
+    for problem in SUITES[suite](data):
+        with ExitStack() as opened:
+            sources = (problem.known, *problem.unknown.values())
+            tests = [
+                opened.enter_context(ImageStack(s, Preprocessing((options.input_size,) * 2)))
+                for s in sources
+            ]
+            for seed in range(seeds):
+                rows += ours(problem, tests, asked | {"seed": seed}, ablate)
+            if peers:
+                rows += theirs(problem, tests, options)
     if not rows:
         raise click.ClickException(f"{data} holds no images for this suite. See docs/quality.md.")
     if output:
@@ -153,6 +139,51 @@ def main(
         output.write_text(json.dumps(report, indent=1) + "\n")
     click.echo(f"{hardware()}\nPercentages, mean of {seeds} seeds. The backbone is pretrained.")
     print_table(averaged(rows))
+
+
+def listed(kind: type) -> Callable[[str], tuple[Any, ...]]:
+    return lambda text: tuple(map(kind, text.split(",")))
+
+
+def inspection_option(name: str, text: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(name, help=f"Inspection: {text}", **settings)
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--data", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--suite", default="camera", type=click.Choice([*SUITES, "inspection"]))
+@click.option("--seeds", default=3, type=click.IntRange(0))
+@click.option("--peers/--no-peers", default=True)
+@click.option("--ablate", is_flag=True, help="Score with parts left out and smaller banks too.")
+@click.option("--output", type=Path, help="A JSON file for every single run's figures.")
+@click.option("--dim", type=int)
+@click.option("--effort", type=click.Choice(list(EFFORTS)))
+@click.option("--method")
+@click.option("--backbone")
+@click.option("--input-size", type=int)
+@click.option("--bank-size", type=int)
+@inspection_option("--sets", "only these.", type=listed(str), metavar="A,B")
+@inspection_option("--patch-dim", "a fit for each.", type=listed(int), metavar="N,N")
+@inspection_option("--patch-bank-size", "a fit for each.", type=listed(int), metavar="BYTES,BYTES")
+@inspection_option("--peer-images", "the most that a peer is fitted on.", type=click.IntRange(1))
+@inspection_option(
+    "--refit", "make our runs again, even if --output has them.", is_flag=True, default=None
+)
+def main(
+    data: Path, suite: str, seeds: int, peers: bool, ablate: bool, output: Path | None, **asked: Any
+) -> None:
+    asked = {name: value for name, value in asked.items() if value is not None}
+    only = {name: asked.pop(name) for name in inspection.OPTIONS if name in asked}
+    with plain_messages():
+        if suite == "inspection":
+            if ablate:
+                raise click.UsageError("This suite has --patch-dim and --patch-bank-size instead.")
+            inspection.compare(data, seeds, peers, output or Path("inspection.json"), asked, **only)
+        elif only:
+            name = next(iter(only)).replace("_", "-")
+            raise click.UsageError(f"--{name} needs --suite inspection.")
+        else:
+            compare(data, suite, seeds, peers, ablate, output, asked)
 
 
 if __name__ == "__main__":
