@@ -65,7 +65,7 @@ def image_files(folder: Path) -> list[Path]:
 
 
 def read_mask(path: Path) -> np.ndarray:
-    return np.atleast_3d(read_image(path)).any(2)
+    return np.atleast_3d(read_image(path)).max(2) > 0
 
 
 def touches(box: Box, mask: np.ndarray) -> bool:

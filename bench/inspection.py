@@ -92,7 +92,10 @@ def complete(keys: Sequence[Key], sets: Sequence[InspectionSet], path: Path, ref
 
 def ours(problem: InspectionSet, key: Key) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        options = key.options | {"seed": key.seed, "output": Path(folder, "model.hod")}
+        options: dict[str, Any] = key.options | {
+            "seed": key.seed,
+            "output": Path(folder, "model.hod"),
+        }
         detector, seconds = _cpu_timed(lambda: fit(problem.train, progress=False, **options))
         with detector:
             facts = summarise(detector.model)

@@ -24,6 +24,7 @@ from hod_edge import fit
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.bank.encoding import encode_images
 from hod_edge.cli.output import plain_messages
+from hod_edge.data.sources import open_source
 from hod_edge.data.stack import ImageStack
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.model.model import Model
@@ -31,6 +32,7 @@ from hod_edge.scoring.outputs import Outputs
 from hod_edge.search.index import rows_within
 from hod_edge.search.selection import select_rows
 from hod_edge.statistics.metrics import auroc, miss_rate
+from hod_edge.training.design import Design, choose_design
 from hod_edge.training.options import EFFORTS, FitOptions
 
 Row = dict[str, Any]
@@ -48,7 +50,8 @@ def figures(problem: Problem, method: str, scores: list[np.ndarray], **more: flo
 
 def ablations(model: Model, tests: list[Outputs]) -> Iterator[tuple[str, list[np.ndarray]]]:
     """The same fit, scored with a part left out or with a smaller bank."""
-    scorer, bank = model.fp32.scorer, model.fp32.scorer.bank
+    scorer, bank = replace(model.fp32.scorer, patches=None), model.fp32.scorer.bank
+    yield "without patches", list(map(scorer.score, tests))
     if novelty := scorer.novelty:
         head = replace(scorer, bank=replace(bank, tangents=bank.tangents[:, :-1]), novelty=None)
         yield "head alone", list(map(head.score, tests))
@@ -88,10 +91,10 @@ def ours(
         yield from (figures(problem, *ablation) for ablation in ablations(detector.model, encoded))
 
 
-def theirs(problem: Problem, tests: list[ImageStack], options: FitOptions) -> Iterator[Row]:
+def theirs(problem: Problem, tests: list[ImageStack], design: Design) -> Iterator[Row]:
     """The peers set no threshold, so they keep every training image."""
-    network = LastStage(options.backbone, (options.input_size,) * 2)
-    with ImageStack(problem.train, Preprocessing((options.input_size,) * 2)) as train:
+    network = LastStage(design.effort.backbone, design.shape)
+    with ImageStack(problem.train, Preprocessing(design.shape)) as train:
         fitted = detectors(network.of(train), train.labels)
     features = [network.of(test) for test in tests]
     weights = sum(parameter.nbytes for parameter in network.parameters())
@@ -122,16 +125,16 @@ def compare(
     rows: list[Row] = []
     options = FitOptions.of(**asked)
     for problem in SUITES[suite](data):
+        design = choose_design(open_source(problem.train), options)
         with ExitStack() as opened:
             sources = (problem.known, *problem.unknown.values())
             tests = [
-                opened.enter_context(ImageStack(s, Preprocessing((options.input_size,) * 2)))
-                for s in sources
+                opened.enter_context(ImageStack(s, Preprocessing(design.shape))) for s in sources
             ]
             for seed in range(seeds):
                 rows += ours(problem, tests, asked | {"seed": seed}, ablate)
             if peers:
-                rows += theirs(problem, tests, options)
+                rows += theirs(problem, tests, design)
     if not rows:
         raise click.ClickException(f"{data} holds no images for this suite. See docs/quality.md.")
     if output:

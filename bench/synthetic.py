@@ -52,7 +52,7 @@ def broken_frames(images: Sequence[np.ndarray]) -> dict[str, list[np.ndarray]]:
 
 
 def turned(frame: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Panned by 15 to 30% of the width and rolled by up to 15 degrees. Beyond it lies its mirror."""
+    """Panned by 15 to 30% of the width and rolled by up to 15 degrees, with mirrored edges."""
     height, width = frame.shape[:2]
     margin = max(height, width) // 2
     wide = Image.fromarray(np.pad(frame, ((margin, margin), (margin, margin), (0, 0)), "reflect"))

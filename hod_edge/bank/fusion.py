@@ -14,7 +14,7 @@ from hod_edge.bank.building import Evidence
 from hod_edge.bank.patches import covering
 from hod_edge.bank.strays import if_few
 from hod_edge.scoring.outputs import Outputs
-from hod_edge.scoring.patches import PatchScorer, peak
+from hod_edge.scoring.patches import ONSET_SLOPE, PatchScorer, peak
 from hod_edge.scoring.scorer import Scorer
 from hod_edge.search.selection import spread
 from hod_edge.statistics.outliers import upper_fence
@@ -64,7 +64,7 @@ class Fusion:
     ignored: np.ndarray  # cells
     most_rows: int
     leading: str  # "frame", "patches" or "both"
-    judges: bool  # as in `PatchScorer`
+    judges: bool  # or else the patches only give a heat map
 
     def fused(
         self, scorer: Scorer, evidence: Evidence, training: np.ndarray, folds: Sequence[np.ndarray]
@@ -86,15 +86,20 @@ class Fusion:
         copy_distances = np.maximum(scorer.score(self.copies.outputs), distances[sources])
         frame = Scores(distances[rows], copy_distances[held])
         patch = Scores(heats[rows], copy_heats[held])
-        weight = frame.far if self.leading == "patches" else frame.usual
-        weight /= patch.far if self.leading == "frame" else patch.usual
+        patches = self._covering(training[~strays[training]])
+        weight, onset = self._balance(frame, patch)
+        patches = replace(patches, offset=offset, weight=weight, onset=onset)
+        pairs = zip(frame, patch, strict=True)
+        scores = Scores(*(np.maximum(f, patches.score(weight * p)) for f, p in pairs))
+        return Fused(replace(scorer, patches=patches), rows, scores, strays)
 
-        bank = self._covering(training[~strays[training]])
-        patches = replace(bank, offset=offset, weight=weight, judges=self.judges)
-        scores = (
-            np.maximum(f, weight * self.judges * p) for f, p in zip(frame, patch, strict=True)
-        )
-        return Fused(replace(scorer, patches=patches), rows, Scores(*scores), strays)
+    def _balance(self, frame: Scores, patch: Scores) -> tuple[float, float | None]:
+        """The patches' weight and onset."""
+        if self.leading == "patches":
+            return frame.far / patch.usual, 0.0
+        if self.leading == "both":
+            return frame.usual / patch.usual, 0.0
+        return frame.usual / patch.far, frame.usual * (1 - 1 / ONSET_SLOPE) if self.judges else None
 
     def _held_out_distances(
         self, training: np.ndarray, folds: Sequence[np.ndarray]

@@ -37,6 +37,7 @@ class Verdict:
     threshold: float
     heat: np.ndarray | None = field(default=None, compare=False, repr=False)
     boxes: tuple[Box, ...] = ()
+    reason: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         """Plain values, without the heat map."""

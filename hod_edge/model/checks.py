@@ -113,7 +113,7 @@ def _checked_patch_shapes(patches: PatchScorer) -> tuple[tuple[int, int, int], .
     _check_array("the ignored cells", patches.ignored, "b", rows, columns)
     _require(watched := int((~patches.ignored).sum()), "a mask of every cell")
     _require(0 <= patches.offset < math.inf and 0 < patches.weight < math.inf, "the heat's scale")
-    _require(type(patches.judges) is bool, "judges")
+    _require(0 <= (patches.onset or 0) < math.inf, "the patches' onset")
     return (rows, columns, dim), (1, min(watched, STORED), dim)
 
 

@@ -22,7 +22,7 @@ _SETTINGS = (
     "focus",
     "fixed_light",
 )
-_PATCH = ("offset", "weight", "judges")
+_PATCH = ("offset", "weight", "onset")
 _OUTPUTS = ("head", "features", "patches")
 _CLUSTER = ("label", "radius", "slope", "floor", "addition")
 

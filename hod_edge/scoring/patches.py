@@ -3,7 +3,8 @@
 This is PatchCore's score (Roth et al. 2022), on patch embeddings of at most 64 dimensions.
 
     heat  = weight * max(distance to the nearest bank row - offset, 0)
-    score = the mean of the three highest heats
+    peak  = the mean of the three highest heats
+    score = min(peak, 5 * (peak - onset))
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from hod_edge.search.index import LorentzIndex
 
 CURVATURE = 1.0
 HOTTEST = 3  # cells that make a score: even a small thing shows in several, and noise in one
+ONSET_SLOPE = 5.0
 STORED = 8  # patches that a model keeps of each held-out image and challenge
 OF_THE_FIT = ""  # the label of the fit's rows, which all of its classes share
 
@@ -26,7 +28,7 @@ class PatchScorer:
     ignored: np.ndarray  # (rows, columns) bool: cells whose heat is always 0
     offset: float = 0.0  # the distance of a typical familiar patch
     weight: float = 1.0  # makes heat comparable with a frame's distance
-    judges: bool = True  # or else it only gives the heat map
+    onset: float | None = 0.0  # below this peak the frame's evidence decides alone; None: always
 
     def distances(self, patches: np.ndarray, threads: int | None = None) -> np.ndarray:
         """(n, rows, columns, patch_dim) -> (n, rows, columns)."""
@@ -38,6 +40,11 @@ class PatchScorer:
         if heat.shape[1:] == self.ignored.shape:  # `hottest` has left those cells out already
             heat[:, self.ignored] = 0
         return heat
+
+    def score(self, peaks: np.ndarray) -> np.ndarray:
+        if self.onset is None:
+            return np.zeros_like(peaks)
+        return np.minimum(peaks, np.float32(ONSET_SLOPE) * (peaks - np.float32(self.onset)))
 
     def hottest(self, patches: np.ndarray, count: int) -> np.ndarray:
         """Each image's `count` furthest patches, as a grid of one row. They give the same score.

@@ -71,9 +71,7 @@ class Scorer:
         if self.patches is None or patch_distances is None:
             return Judged(scores, nearest, None)
         heat = self.patches.heat(patch_distances)
-        if self.patches.judges:
-            scores = np.maximum(scores, peak(heat))
-        return Judged(scores, nearest, heat)
+        return Judged(np.maximum(scores, self.patches.score(peak(heat))), nearest, heat)
 
     def score(self, outputs: Outputs) -> np.ndarray:
         return self.judge(outputs).scores
