@@ -68,11 +68,15 @@ def fitted_path(request, tmp_path_factory):
 
     $HOD_EDGE_TEST_MODEL keeps it between runs, and lets the runtime be tested without torch.
     """
+    return _fitted_once(request, tmp_path_factory, "training_folder")
+
+
+def _fitted_once(request, tmp_path_factory, folder, suffix=""):
     shared = tmp_path_factory.getbasetemp().parent if _PARALLEL else tmp_path_factory.getbasetemp()
-    path = Path(os.environ.get("HOD_EDGE_TEST_MODEL") or shared / "m.hod")
-    with FileLock(shared / "fitting.lock"):
+    path = Path(f"{os.environ.get('HOD_EDGE_TEST_MODEL') or shared / 'm.hod'}{suffix}")
+    with FileLock(shared / f"{folder}.lock"):
         if not path.exists():
-            hod_edge.fit(request.getfixturevalue("training_folder"), output=path, progress=False)
+            hod_edge.fit(request.getfixturevalue(folder), output=path, progress=False)
     return path
 
 
@@ -118,3 +122,43 @@ def photo_crops():
         return np.array([photo.resize((64, 64), box=box) for box in boxes])
 
     return crops
+
+
+class Scene:
+    """A fixed camera on a real photograph, 256 x 192, with a little sway, flicker and noise."""
+
+    def __init__(self):
+        from sklearn.datasets import load_sample_image
+
+        self._view = Image.fromarray(load_sample_image("china.jpg"))
+        self._thing = Image.fromarray(load_sample_image("flower.jpg")).crop((230, 130, 430, 330))
+
+    def frames(self, count, seed=1):
+        rng, frames = np.random.default_rng(seed), []
+        for left, top in 10 + rng.normal(0, 1.5, (count, 2)):
+            view = self._view.resize((256, 192), box=(left, top, left + 540, top + 405))
+            values = np.asarray(view) * rng.uniform(0.97, 1.03) + rng.normal(0, 2, (192, 256, 3))
+            frames.append(values.clip(0, 255).astype(np.uint8))
+        return frames
+
+    def with_object(self, frame, box=(150, 120, 182, 152)):
+        """`box` is left, top, right, bottom."""
+        image = Image.fromarray(frame)
+        image.paste(self._thing.resize((box[2] - box[0], box[3] - box[1])), box[:2])
+        return np.asarray(image)
+
+
+@pytest.fixture(scope="session")
+def scene():
+    return Scene()
+
+
+@pytest.fixture(scope="session")
+def scene_folder(tmp_path_factory, scene, write_folder):
+    return write_folder(tmp_path_factory.mktemp("scene"), scene.frames(80, seed=0))
+
+
+@pytest.fixture(scope="session")
+def scene_path(request, tmp_path_factory):
+    """The default model of `scene_folder`, in which patches lead. Read-only, as `fitted_path`."""
+    return _fitted_once(request, tmp_path_factory, "scene_folder", ".scene.hod")

@@ -36,7 +36,6 @@ def test_every_call_tells_the_same_story(detector, known, unknown):
     frames = [*known[0][:6], *unknown[0][:6]]
     bank = scorer.bank.tangents.astype(float)
     distances = np.sort(geometry.pairwise_distance(detector.embed(frames).astype(float), bank))
-    assert detector.score(frames) == pytest.approx(distances[:, scorer.k - 1], abs=1e-4)
     for frame, score, nearest in zip(frames, detector.score(frames), distances, strict=True):
         verdict = detector.predict(frame)
         assert (verdict.score, verdict.threshold) == (score, detector.threshold)
