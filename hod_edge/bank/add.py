@@ -1,5 +1,6 @@
 """`bank add`: from a batch of images to what is taught, under which class, and what is left out."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from hod_edge.bank.held_out import with_scorer
 from hod_edge.bank.limits import within_limits
 from hod_edge.bank.teaching import overlap, taught
 from hod_edge.bank.update import Update, nearest_labels, updating
+from hod_edge.data.arrays import Labels
 from hod_edge.data.labels import ONE_CLASS, check_teachable, normalised
-from hod_edge.data.sources import Data, Source, open_source
+from hod_edge.data.sources import Data, open_source
 from hod_edge.data.stack import ImageStack
+from hod_edge.errors import HodError
 from hod_edge.model.file import ModelPath
 from hod_edge.model.model import Encoded, HeldOut, Model, Variant
 from hod_edge.search.selection import spread
@@ -28,18 +31,23 @@ def bank_add(
     data: Data,
     *,
     label: str | None = None,
+    labels: Labels | None = None,
+    channels: str = "rgb",
     force: bool = False,
     device: str = "auto",
     progress: bool = False,
 ) -> Update:
     """Make the images in `data` familiar: a new class, a new condition, or false alarms.
 
-    `label` is the class of them all. The threshold stays as it is. With `force`, strays are taught
-    too, and the change is made even if the model then catches less.
+    `label` is the class of them all. For frames in memory, `labels` has the class of each, and
+    `channels` is "bgr" for those of OpenCV. The threshold stays as it is. With `force`, strays
+    are taught too, and the change is made even if the model then catches less.
     """
     if label is not None:
         check_teachable(label)
-    source = open_source(data)
+        if labels is not None:
+            raise HodError("Give `label` for all the images or `labels` for each, not both.")
+    source = open_source(data, labels=labels, channels=channels)
     with updating(model, "bank add", force) as updater:
         old = updater.model
         with ImageStack(source, old.preprocessing, progress=progress) as stack:
@@ -50,10 +58,10 @@ def bank_add(
         rows = np.flatnonzero(~stray & (flagged | ~np.isin(stack.hashes, old.trained_on)))
         new, left_out = old, tuple(stack.names[stray].tolist())
         if len(rows):
-            labels = _labels(old, encoded["fp32"][rows], label, data)
+            classes = _labels(old, encoded["fp32"][rows], label, data)
             variants = {
                 name: _added(
-                    old, name, replace(images[rows], labels=labels), stack.thumbnails[rows]
+                    old, name, replace(images[rows], labels=classes), stack.thumbnails[rows]
                 )
                 for name, images in encoded.items()
             }
@@ -90,7 +98,7 @@ def _labels(model: Model, images: Encoded, label: str | None, data: Data) -> np.
     if label is None and (labels == ONE_CLASS).all() and ONE_CLASS not in model.classes:
         if len(model.classes) == 1 or _look_known(model.fp32, images):
             return nearest_labels(model, images)
-        if not isinstance(data, Source):
+        if isinstance(data, str | os.PathLike):
             path = Path(data).resolve()
             label = path.name if path.is_dir() else path.stem
     spelling = {normalised(own): own for own in model.classes}  # format 1 did not normalise

@@ -8,6 +8,7 @@ import numpy as np
 from hod_edge.bank import strays
 from hod_edge.bank.held_out import recalibrated
 from hod_edge.bank.update import Update, nearest_labels, updating
+from hod_edge.data.arrays import Labels
 from hod_edge.data.labels import normalised
 from hod_edge.data.sources import Data, open_source
 from hod_edge.data.stack import ImageStack
@@ -25,6 +26,8 @@ def calibrate(
     model: ModelPath,
     data: Data,
     *,
+    labels: Labels | None = None,
+    channels: str = "rgb",
     false_alarm_rate: float | None = None,
     force: bool = False,
     device: str = "auto",
@@ -34,9 +37,9 @@ def calibrate(
 
     Those that the model has learnt would score too well. They count with the score that they had
     when held out, or else are skipped. With `force`, the change is made even if the model then
-    catches much less.
+    catches much less. `labels` and `channels` describe frames in memory, as for `bank_add`.
     """
-    source = open_source(data)
+    source = open_source(data, labels=labels, channels=channels)
     with updating(model, "calibrate", force) as updater:
         old, old_rate = updater.model, updater.model.settings.false_alarm_rate
         rate = old_rate if false_alarm_rate is None else float(false_alarm_rate)
@@ -49,11 +52,11 @@ def calibrate(
         images, thumbnails = encoded["fp32"][~stray], stack.thumbnails[rows[~stray]]
         # An image without a class takes its nearest reference's, and leaves when that class does.
         known = np.isin(images.labels, old.classes)
-        labels = np.where(known, images.labels, nearest_labels(old, images))
+        classes = np.where(known, images.labels, nearest_labels(old, images))
         weights = evidence_weights(scores[~stray], thumbnails, images.labels)
         variants = {}
         for name, variant in old.variants.items():
-            own = replace(encoded[name][~stray], labels=labels).condensed(variant.scorer)
+            own = replace(encoded[name][~stray], labels=classes).condensed(variant.scorer)
             fresh = HeldOut(own, _fair_scores(variant, own), weights)
             variants[name] = recalibrated(variant, fresh, float(stray.mean()), old_rate, rate)
         new = replace(old, settings=replace(old.settings, false_alarm_rate=rate), variants=variants)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
@@ -13,6 +13,7 @@ import numpy as np
 
 from hod_edge import sample
 from hod_edge.addresses import redacted
+from hod_edge.data.arrays import Frames, Labels, checked_frames, checked_labels
 from hod_edge.data.folders import is_video_file, labelled_files
 from hod_edge.data.labels import ONE_CLASS, normalised
 from hod_edge.data.lists import LIST_SUFFIXES, read_list
@@ -50,15 +51,23 @@ class _Stream:
         return self.start()
 
 
-Data = str | os.PathLike[str] | Source
+Data = str | os.PathLike[str] | Frames | Source
 
 
-def open_source(data: Data, split: str = "train") -> Source:
-    """`split` is the part of "cifar10" or "cifar100" to take, unless named as in "cifar10:test"."""
+def open_source(
+    data: Data, split: str = "train", *, labels: Labels | None = None, channels: str = "rgb"
+) -> Source:
+    """`split` is the part of "cifar10" or "cifar100" to take, unless named as in "cifar10:test".
+
+    `labels` and `channels` describe frames in memory: files know their classes and their colours.
+    """
+    if not isinstance(data, str | os.PathLike | Source):
+        frames = checked_frames(data, channels)
+        return from_arrays(frames, checked_labels(labels, len(frames)))
+    if labels is not None:
+        raise HodError("`labels` goes with arrays. A folder, list or .npz names its own classes.")
     if isinstance(data, Source):
         return data
-    if not isinstance(data, str | os.PathLike):
-        raise HodError(f"Data is given as a path, not as {type(data).__name__}.")
     path, suffix = Path(data), Path(data).suffix.lower()
     # Unlike Path's, these do not take "" for the working folder, or raise on a long address.
     if os.path.isdir(data):  # noqa: PTH112
@@ -80,7 +89,7 @@ def open_source(data: Data, split: str = "train") -> Source:
     raise HodError(f"Cannot tell what {path} is from its extension. Give {_FORMS}.")
 
 
-def from_arrays(images: np.ndarray, labels: Sequence[object] | np.ndarray) -> Source:
+def from_arrays(images: Frames, labels: Labels) -> Source:
     return _listed(list(_numbered(images, labels)))
 
 
@@ -88,7 +97,7 @@ def _sample(name: str, label: str, frame: Frame) -> Sample:
     return Sample(name, normalised(label), partial(as_pixels, frame))
 
 
-def _numbered(images: Iterable[np.ndarray], labels: Iterable[object]) -> Iterator[Sample]:
+def _numbered(images: Frames, labels: Labels) -> Iterator[Sample]:
     for row, (image, label) in enumerate(zip(images, labels, strict=True)):
         yield _sample(f"#{row}", str(label), image)
 

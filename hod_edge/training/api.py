@@ -4,8 +4,11 @@ import warnings
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from hod_edge.bank import strays
 from hod_edge.bank.challenges import blind_spots
+from hod_edge.data.arrays import Labels
 from hod_edge.data.sources import Data, open_source
 from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError, HodWarning
@@ -20,16 +23,22 @@ def fit(
     dim: int = FitOptions.dim,
     output: ModelPath = DEFAULT_PATH,
     *,
+    labels: Labels | None = None,
+    channels: str = "rgb",
     progress: bool = True,
     **options: Any,
 ) -> Detector:
     """Fit a detector on the images in `data`, write it to `output` and open it.
 
-    `options` are those of `FitOptions`, such as `false_alarm_rate` and `seed`. If anything fails,
-    a model already at `output` stays as it was.
+    For frames in memory, `labels` has the class of each, and `channels` is "bgr" for those of
+    OpenCV. `options` are those of `FitOptions`, such as `false_alarm_rate` and `seed`. If anything
+    fails, a model already at `output` stays as it was.
     """
-    fit_file(data, output, FitOptions.of(dim=dim, **options), progress=progress)
-    return Detector(output)
+    if np.ndim(dim):
+        raise HodError("The second argument is `dim`. Pass labels by name: labels=...")
+    chosen = FitOptions.of(dim=dim, **options)
+    fit_file(open_source(data, labels=labels, channels=channels), output, chosen, progress=progress)
+    return Detector(output, channels=channels)
 
 
 def fit_file(data: Data, output: ModelPath, options: FitOptions, *, progress: bool) -> Model:

@@ -1,9 +1,11 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import hod_edge
 from hod_edge import HodError
 from hod_edge.data import benchmarks
 from hod_edge.data.sources import from_arrays, open_source
@@ -163,9 +165,9 @@ def test_labels_are_composed_wherever_they_come_from(put, known):
         assert listing(data)[0][1] == "m\u00e9tal"
 
 
-@pytest.mark.parametrize("data", ["", "missing", "missing.mp4", __file__, 3])
+@pytest.mark.parametrize("data", ["", "missing", "missing.mp4", __file__, 3, None])
 def test_what_is_not_data(data):
-    with pytest.raises(HodError, match=r"Give a folder|as a path"):
+    with pytest.raises(HodError, match=r"Give a folder|not int|is None"):
         open_source(data)
 
 
@@ -251,3 +253,75 @@ def test_cifar_by_name(monkeypatch, known):
     assert listing("cifar10") == [("#0", "cifar10 train")]
     assert listing("CIFAR100", split="test") == [("#0", "cifar100 test")]
     assert listing("cifar10:train", split="test") == [("#0", "cifar10 train")]
+
+
+def test_frames_in_memory(put, known):
+    images = known[0][:6]
+    paths = [put("a.png") / "a.png", *map(Image.fromarray, images[1:])]
+    for data in (images, images[..., None], list(images), iter(images), paths):
+        source = open_source(data)
+        assert np.array_equal(pixels(source), images)
+        assert listing(source) == [(f"#{row}", "normal") for row in range(6)]
+    assert pixels(images[:, :8, :8]).shape == (6, 8, 8)
+    assert listing(np.dstack([images[0]] * 3)) == [("#0", "normal")]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[7, 8], ("7", "8"), np.array([7.0, 8.0]), np.array([[7], [8]]), np.array([b"7", b"8"])],
+)
+def test_labels_of_frames_in_memory(known, labels):
+    assert listing(known[0][:2], labels=labels) == [("#0", "7"), ("#1", "8")]
+
+
+def test_bgr_arrays_give_the_same_picture(known):
+    rgb = np.stack([known[0][:5], known[0][5:10], known[0][10:15]], axis=-1)
+    samples = open_source(rgb[..., ::-1], channels="bgr").samples
+    assert np.array_equal([sample.load().resized((28, 28)) for sample in samples], rgb)
+
+
+FRAMES = np.zeros((5, 32, 32, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    "data, labels, message",
+    [
+        (FRAMES, [0, 1], "5 images but 2 labels"),
+        (FRAMES, "abcde", "one label for each"),
+        (FRAMES, np.eye(5), "one-hot"),
+        (FRAMES, [0, 1, None, 1, 0], "#2 is missing"),
+        (FRAMES, [0, 1, 1, np.nan, 0], "#3 is missing"),
+        (FRAMES / 255, None, "float64.*Scale it to uint8"),
+        (FRAMES.transpose(0, 3, 1, 2), None, "channels-first"),
+        ([FRAMES[0], None], None, "#1 .* is None"),
+        (FRAMES[:0], None, "empty"),
+        ([], None, "empty"),
+        ("cifar10", [0], "goes with arrays"),
+    ],
+)
+def test_bad_frames_in_memory(tmp_path, data, labels, message):
+    with pytest.raises(HodError, match=message):
+        hod_edge.fit(data, labels=labels, output=tmp_path / "a.hod")
+
+
+def test_labels_in_the_wrong_place(tiny):
+    with pytest.raises(HodError, match="by name"):
+        hod_edge.fit(FRAMES, np.arange(5))
+    with pytest.raises(HodError, match="not both"):
+        hod_edge.bank_add(tiny, FRAMES, label="a", labels="abcde")
+
+
+@pytest.mark.filterwarnings("ignore::hod_edge.HodWarning")
+@pytest.mark.parametrize("change", [hod_edge.bank_add, hod_edge.calibrate])
+@pytest.mark.parametrize("labelled", [True, False])
+def test_arrays_change_a_model_as_their_file_does(tmp_path, tiny, known, change, labelled):
+    arrays = {"images": known[0][:60]} | ({"labels": known[1][:60]} if labelled else {})
+    np.savez(tmp_path / "a.npz", **arrays)
+    first, second = (shutil.copy(tiny, tmp_path / name) for name in ("1.hod", "2.hod"))
+    change(first, tmp_path / "a.npz")
+    change(second, arrays["images"], labels=arrays.get("labels"))
+    old, by_file, by_arrays = (
+        (detector.threshold, detector.score(known[0][40:80]).tolist())
+        for detector in map(hod_edge.Detector, (tiny, first, second))
+    )
+    assert by_arrays == by_file != old
