@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -16,6 +16,7 @@ from hod_edge.data.labels import UNKNOWN
 from hod_edge.data.stack import map_ahead
 from hod_edge.detector.boxes import find_boxes
 from hod_edge.detector.hints import InputHints
+from hod_edge.detector.reasons import find_reason
 from hod_edge.detector.verdict import Neighbour, Verdict, majority_label
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.frames.device import DeviceArray
@@ -54,8 +55,7 @@ class _Snapshot:
         labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
         neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
         heat, is_ood = None if judged.heat is None else judged.heat[row], score > threshold
-        region, shape = self.backend.model.preprocessing.region, frame.array.shape[:2]
-        return Verdict(
+        verdict = Verdict(
             is_ood=is_ood,
             score=score,
             p_value=float(self.calibration.p_values(judged.scores[row])),
@@ -63,7 +63,14 @@ class _Snapshot:
             neighbours=neighbours,
             threshold=threshold,
             heat=heat,
-            boxes=find_boxes(heat, threshold, region, shape) if is_ood and heat is not None else (),
+        )
+        if heat is None or not is_ood:
+            return verdict
+        model = self.backend.model
+        return replace(
+            verdict,
+            boxes=find_boxes(heat, threshold, model.preprocessing.region, frame.array.shape[:2]),
+            reason=find_reason(frame, model, neighbours[-1].distance / max(threshold, 1e-6)),
         )
 
 

@@ -26,7 +26,8 @@ class Verdict:
     references nearest to the frame as a whole, nearest first.
 
     `heat` is float32 (rows, columns) over the model's region, on the scale of the score. A flagged
-    frame has at least one of `boxes`, and a familiar one has none. Format 1 models give neither.
+    frame has at least one of `boxes`, and a familiar one has none. Its `reason` is "object",
+    "covered", "blurred" or "moved". Format 1 models give none of the three.
     """
 
     is_ood: bool

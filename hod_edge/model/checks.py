@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 
+from hod_edge.frames.appearance import BLOCKS, Appearance
 from hod_edge.frames.pixels import is_region
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import Shape
@@ -82,6 +83,8 @@ def _check_variant(variant: Variant, shape: Shape, dim: int) -> None:
     _require(held_out.weights.min() > 0 and held_out.weights.max() <= 1, "weights")
     _check_array("kinds", variant.challenges.kinds, "U", len(variant.challenges))
     _check_array("the nuisance scores", variant.nuisance, "f", variant.nuisance.size)
+    if variant.appearance:
+        _check_appearance(variant.appearance)
     for name, outputs, count, patches in (
         ("probes", variant.probes, PROBE_COUNT, whole),
         ("held-out images", held_out.images.outputs, len(held_out), stored),
@@ -90,6 +93,14 @@ def _check_variant(variant: Variant, shape: Shape, dim: int) -> None:
         _check_array(f"the head of the {name}", outputs.head, "f", count, head)
         _check_array(f"the features of the {name}", outputs.features, "f", count, rank)
         _check_array(f"the patches of the {name}", outputs.patches, "f", count, *patches)
+
+
+def _check_appearance(usual: Appearance) -> None:
+    measures = usual.contrast, usual.sharpness, usual.textured, usual.backdrop
+    _require(all(0 <= measure < math.inf for measure in measures), "the appearance")
+    if usual.layout is not None:
+        _check_array("the layout", usual.layout, "f", BLOCKS, BLOCKS)
+        _require(usual.layout.min() >= 0, "the layout")
 
 
 def _checked_rank(novelty: Novelty) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hod_edge.frames.appearance import Appearance
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.model.archive import Archive, NewerFormat
 from hod_edge.model.model import Challenges, Encoded, HeldOut, Model, Settings, Variant
@@ -23,6 +24,7 @@ _SETTINGS = (
     "fixed_light",
 )
 _PATCH = ("offset", "weight", "onset")
+_APPEARANCE = ("contrast", "sharpness", "textured", "backdrop")
 _OUTPUTS = ("head", "features", "patches")
 _CLUSTER = ("label", "radius", "slope", "floor", "addition")
 
@@ -45,6 +47,7 @@ def write(archive: Archive, model: Model) -> None:
                 "threshold": v.threshold,
                 "stray_share": v.stray_share,
                 "banks": _describe_banks(v.scorer),
+                "appearance": v.appearance and _describe_appearance(v.appearance),
             }
             for name, v in model.variants.items()
         },
@@ -99,6 +102,16 @@ def _describe_banks(scorer: Scorer) -> dict[str, Any]:
         "frame": {"curvature": scorer.curvature, "k": scorer.k, "novelty": novelty},
         "patch": scorer.patches and {name: getattr(scorer.patches, name) for name in _PATCH},
     }
+
+
+def _describe_appearance(appearance: Appearance) -> dict[str, Any]:
+    layout = None if appearance.layout is None else appearance.layout.tolist()
+    return {name: getattr(appearance, name) for name in _APPEARANCE} | {"layout": layout}
+
+
+def _read_appearance(entry: dict[str, Any]) -> Appearance:
+    layout = None if entry["layout"] is None else np.array(entry["layout"], np.float32)
+    return Appearance(**{name: entry[name] for name in _APPEARANCE}, layout=layout)
 
 
 def _write_variant(archive: Archive, name: str, variant: Variant) -> None:
@@ -179,6 +192,7 @@ def _read_variant(archive: Archive, name: str, entry: dict[str, Any]) -> Variant
         Challenges(outputs(f"{updates}/challenges"), texts(f"{updates}/challenges/kinds")),
         entry["stray_share"],
         array(f"{name}/calibration/nuisance"),
+        _read_appearance(entry["appearance"]) if entry.get("appearance") else None,
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hod_edge.frames.appearance import Appearance
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.scoring.outputs import Outputs, Table
 from hod_edge.scoring.scorer import Scorer
@@ -59,6 +60,7 @@ class Variant:
     stray_share: float = 0.0  # as in `Calibration`
     # The scores of held-out images in other light, shaken, noisy or compressed.
     nuisance: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    appearance: Appearance | None = None  # of the training images, for an alarm's reason
 
     def flags(self, outputs: Outputs) -> np.ndarray:
         return self.scorer.score(outputs) > self.threshold

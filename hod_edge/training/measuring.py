@@ -13,6 +13,7 @@ from hod_edge.bank.held_out import tolerant_threshold
 from hod_edge.bank.nuisance import with_nuisance
 from hod_edge.bank.patches import ignored_cells
 from hod_edge.data.stack import ImageStack
+from hod_edge.frames.appearance import appearance_of
 from hod_edge.model.model import Encoded, HeldOut, Variant
 from hod_edge.model.probes import probe_images
 from hod_edge.scoring.outputs import Encode
@@ -75,6 +76,7 @@ def measured(
         make_challenges(encode, stack.preprocessing, familiar).condensed(scorer),
         float(strays.mean()),
         scores.copies,
+        appearance_of(familiar, stack.preprocessing.ignored),
     )
     return variant, strays
 

@@ -1,0 +1,72 @@
+"""Why a frame was flagged: something is in view, or the camera is covered, blurred or moved."""
+
+import numpy as np
+
+from hod_edge.cuda.availability import gpu_errors
+from hod_edge.frames.appearance import BLOCKS, FLAT, Appearance, Look, likeness, look_of
+from hod_edge.frames.device import DeviceArray
+from hod_edge.frames.pixels import Pixels
+from hod_edge.model.model import Model
+
+OBJECT, COVERED, BLURRED, MOVED = "object", "covered", "blurred", "moved"
+
+_WHOLE = 0.75  # of the threshold: a frame's own distance, below which its camera is in order
+# Each is a share of the least that is usual.
+_CONTRAST, _GLARE_CONTRAST, _TEXTURED, _SHARPNESS, _DARK = 0.3, 0.5, 0.2, 0.85, 0.4
+_GLARE = 230  # levels
+_COVER, _SURE_COVER = 0.25, 0.4  # of the blocks
+_COVERED_BORDER = 0.3  # of the blocks along the border
+_IN_PLACE = 0.5  # likeness
+_QUARTER = BLOCKS // 4
+_SIDES = np.s_[:_QUARTER], np.s_[-_QUARTER:], np.s_[:, :_QUARTER], np.s_[:, -_QUARTER:]
+_BORDER = np.pad(np.zeros((BLOCKS - 2, BLOCKS - 2), bool), 1, constant_values=True)
+
+
+def find_reason(frame: Pixels, model: Model, distance: float) -> str:
+    """For a flagged `frame`, whose own `distance` from the bank is given in thresholds."""
+    usual, preprocessing = model.fp32.appearance, model.preprocessing
+    if usual is None or distance < _WHOLE:
+        return OBJECT
+    image = _on_host(preprocessing.view(frame)).resized(preprocessing.shape)
+    look = look_of(image, preprocessing.ignored)
+    return diagnose(look, usual) if look else OBJECT
+
+
+def diagnose(look: Look, usual: Appearance) -> str:
+    """The order matters: a blank frame has no sharpness, and a blurred one has flat parts."""
+    faint = _GLARE_CONTRAST if np.nanmean(look.brightness) > _GLARE else _CONTRAST
+    if look.contrast < faint * usual.contrast or look.textured < _TEXTURED * usual.textured:
+        return COVERED
+    if look.sharpness < _SHARPNESS * usual.sharpness:
+        return BLURRED
+    cover = _covered_share(look, usual)
+    # A camera that has turned may show some sky or wall where there was detail.
+    if cover < _SURE_COVER and usual.layout is not None and _has_moved(look.detail, usual.layout):
+        return MOVED
+    return COVERED if cover >= _COVER else OBJECT
+
+
+def _covered_share(look: Look, usual: Appearance) -> float:
+    """A cover reaches in from the border. It is flat where there was detail, or flat and dark."""
+    light = min(look.contrast / max(usual.contrast, 1e-6), 1)  # dusk flattens everything
+    odd = look.brightness < _DARK * usual.backdrop
+    if usual.layout is not None:
+        odd |= usual.layout > 1.5 * FLAT
+    blank, watched = odd & (look.detail < light * FLAT), np.isfinite(look.detail)
+    reaches_in = blank[_BORDER].sum() >= _COVERED_BORDER * watched[_BORDER].sum()
+    return float(reaches_in * blank.sum() / watched.sum())
+
+
+def _has_moved(detail: np.ndarray, layout: np.ndarray) -> bool:
+    """Even a large object leaves some side of the scene where it was."""
+    sides = [side for side in _SIDES if np.isfinite(detail[side]).sum() >= BLOCKS]
+    return all(likeness(detail[part], layout[part]) < _IN_PLACE for part in (..., *sides))
+
+
+def _on_host(frame: Pixels) -> Pixels:
+    if not isinstance(frame.array, DeviceArray):
+        return frame
+    from hod_edge.frames.resize_cuda import to_host
+
+    with gpu_errors():
+        return frame._replace(array=to_host(frame.array))
