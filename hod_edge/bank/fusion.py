@@ -1,9 +1,10 @@
 """Joining patch evidence to frame evidence, for one score with one threshold.
 
-The score is the higher of the two. The leading evidence sets the scale: its usual highest score
-is made equal to a score far above the usual ones of the other, which so speaks only when sure.
+Among several classes the frame decides, and patches speak only when they are far from usual. In a
+model of one class the patches lead, and the frame has a smaller say.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,17 +13,18 @@ import numpy as np
 
 from hod_edge.bank.building import Evidence
 from hod_edge.bank.patches import covering
-from hod_edge.bank.strays import if_few
+from hod_edge.bank.strays import MOST_LEFT_OUT, if_few
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.scoring.patches import ONSET_SLOPE, PatchScorer, peak
 from hod_edge.scoring.scorer import Scorer
 from hod_edge.search.selection import spread
 from hod_edge.statistics.outliers import upper_fence
 
-_FAR = 5.0  # spreads of `upper_fence`
 _BEYOND_USUAL = 1.25
 _COVERED = 64  # patches for each row of the bank, at most
-_STRAY = 7.0  # spreads of `upper_fence`
+_FRAME_SAY = {"patches": 0.4, "both": 1.0}  # relative to the patches'
+_STRAY = 9.0  # spreads of `upper_fence`
+_FEWEST_TO_SCREEN = 50  # images
 
 
 class Copies(NamedTuple):
@@ -44,8 +46,12 @@ class Scores(NamedTuple):
         return float(max(np.quantile(self.images, 0.95), copies, 1e-6))
 
     @property
+    def spread(self) -> float:
+        return max(self.usual - float(np.median(self.images)), 0.05 * self.usual)
+
+    @property
     def far(self) -> float:
-        return max(upper_fence(self.images, _FAR), _BEYOND_USUAL * self.usual)
+        return max(upper_fence(self.images), _BEYOND_USUAL * self.usual)
 
 
 class Fused(NamedTuple):
@@ -75,12 +81,16 @@ class Fusion:
         offset = float(np.median(gaps[rows][:, ~self.ignored]))
         plain = replace(self._covering(training[:1]), offset=offset)
         heats, copy_heats = (peak(plain.heat(each)) for each in (gaps, copy_gaps))
-        if self.leading != "frame":  # something small in view, which no frame score gave away
-            odd = if_few(heats[rows] > upper_fence(heats[rows], _STRAY))
-            strays[rows[odd & (len(rows) > 50)]] = True
-
         distances = np.zeros(len(gaps), np.float32)
-        distances[rows], rows = evidence.scores, rows[~strays[rows] | evidence.strays[rows]]
+        distances[rows] = evidence.scores
+        odd = np.zeros(len(rows), bool)
+        if self.leading != "frame" and len(rows) > _FEWEST_TO_SCREEN:
+            # Something small is in view, which no frame score gave away. One such event must not
+            # set the threshold, but unless it is beyond doubt it is learnt, since it may recur.
+            own = heats[rows]
+            odd = own > max(upper_fence(own), np.quantile(own, 1 - MOST_LEFT_OUT))
+            strays[rows[if_few(own > upper_fence(own, _STRAY)) & odd]] = True
+        rows = rows[~odd]
         held = np.isin(sources, rows)
         # The bank may hold a copy's source, so the copy gets at least the source's held-out score.
         copy_distances = np.maximum(scorer.score(self.copies.outputs), distances[sources])
@@ -90,16 +100,17 @@ class Fusion:
         weight, onset = self._balance(frame, patch)
         patches = replace(patches, offset=offset, weight=weight, onset=onset)
         pairs = zip(frame, patch, strict=True)
-        scores = Scores(*(np.maximum(f, patches.score(weight * p)) for f, p in pairs))
+        scores = Scores(*(np.hypot(f, patches.score(weight * p)) for f, p in pairs))
         return Fused(replace(scorer, patches=patches), rows, scores, strays)
 
     def _balance(self, frame: Scores, patch: Scores) -> tuple[float, float | None]:
         """The patches' weight and onset."""
-        if self.leading == "patches":
-            return frame.far / patch.usual, 0.0
-        if self.leading == "both":
-            return frame.usual / patch.usual, 0.0
-        return frame.usual / patch.far, frame.usual * (1 - 1 / ONSET_SLOPE) if self.judges else None
+        if self.leading == "frame":
+            onset = frame.usual * (1 - 1 / ONSET_SLOPE)
+            return frame.usual / patch.far, onset if self.judges else None
+        # One spread of either moves sqrt(frame^2 + (weight * patch)^2) by its usual * its spread.
+        ratio = frame.usual * frame.spread / (patch.usual * patch.spread)
+        return math.sqrt(ratio / _FRAME_SAY[self.leading]), 0.0
 
     def _held_out_distances(
         self, training: np.ndarray, folds: Sequence[np.ndarray]

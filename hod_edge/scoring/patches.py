@@ -3,8 +3,8 @@
 This is PatchCore's score (Roth et al. 2022), on patch embeddings of at most 64 dimensions.
 
     heat  = weight * max(distance to the nearest bank row - offset, 0)
-    peak  = the mean of the three highest heats
-    score = min(peak, 5 * (peak - onset))
+    peak  = the mean of the four highest heats
+    score = clip(5 * (peak - onset), 0, peak)
 """
 
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ import numpy as np
 from hod_edge.search.index import LorentzIndex
 
 CURVATURE = 1.0
-HOTTEST = 3  # cells that make a score: even a small thing shows in several, and noise in one
+HOTTEST = 4  # cells that make a score: even a small thing shows in several, and noise in one
 ONSET_SLOPE = 5.0
 STORED = 8  # patches that a model keeps of each held-out image and challenge
 OF_THE_FIT = ""  # the label of the fit's rows, which all of its classes share
@@ -44,7 +44,7 @@ class PatchScorer:
     def score(self, peaks: np.ndarray) -> np.ndarray:
         if self.onset is None:
             return np.zeros_like(peaks)
-        return np.minimum(peaks, np.float32(ONSET_SLOPE) * (peaks - np.float32(self.onset)))
+        return (np.float32(ONSET_SLOPE) * (peaks - np.float32(self.onset))).clip(0, peaks)
 
     def hottest(self, patches: np.ndarray, count: int) -> np.ndarray:
         """Each image's `count` furthest patches, as a grid of one row. They give the same score.

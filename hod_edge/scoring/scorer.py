@@ -1,6 +1,6 @@
-"""From an encoder's outputs to a score: the higher of the frame's evidence and the patches'.
+"""From an encoder's outputs to a score: sqrt(frame^2 + patches^2).
 
-The frame's is the Lorentz distance to the k-th nearest bank row. For the other, see patches.py.
+`frame` is the Lorentz distance to the k-th nearest bank row, and `patches` is as in patches.py.
 """
 
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ class Scorer:
         if self.patches is None or patch_distances is None:
             return Judged(scores, nearest, None)
         heat = self.patches.heat(patch_distances)
-        return Judged(np.maximum(scores, self.patches.score(peak(heat))), nearest, heat)
+        return Judged(np.hypot(scores, self.patches.score(peak(heat))), nearest, heat)
 
     def score(self, outputs: Outputs) -> np.ndarray:
         return self.judge(outputs).scores

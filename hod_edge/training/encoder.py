@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from hod_edge.training.backbones import Backbone, last_mean
 from hod_edge.training.whitening import Whitening
 
-_DAMPED = 32  # directions
-
 
 class Network(nn.Module):
     """Images in [0, 1] -> the graph's outputs by name, from one pass of the backbone."""
@@ -84,11 +82,11 @@ class Dampen(nn.Module):
     axes: Tensor
     losses: Tensor
 
-    def __init__(self, training: Tensor, moves: Tensor) -> None:
+    def __init__(self, training: Tensor, moves: Tensor, directions: int) -> None:
         super().__init__()
         _, lengths, axes = torch.linalg.svd(moves, full_matrices=False)
-        noise = 100 * lengths[:_DAMPED].square() / len(moves)
-        self.register_buffer("axes", axes[:_DAMPED].contiguous())
+        noise = 100 * lengths[:directions].square() / len(moves)
+        self.register_buffer("axes", axes[:directions].contiguous())
         self.register_buffer("losses", noise / (noise + (training @ self.axes.T).var(0) + 1e-12))
 
     def forward(self, vectors: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ _HIDDEN = 256
 _MAX_RADIUS = 1.0
 _TEMPERATURE = 0.2
 _DROPOUT = 0.5
+_DAMPED = {"frame": 32, "patches": 64}  # directions
 _COPIED = 128  # images, to see where nuisance moves them
 _REAL_PAIRS, _DECOY_PAIRS, _UNKNOWN_PAIRS = 26, 38, 8  # in a batch
 
@@ -59,6 +60,7 @@ class PooledImages:
             rows = sources[torch.randperm(len(sources))[: decoys // len(DECOYS)].numpy()]
             altered = (repainted(alter(images), stack) for images in float_batches(stack, rows))
             self._decoys.append((rows, torch.cat([*map(self._pooled, altered)])))
+        self._damped = _DAMPED[design.focus]
         self._moves = self._nuisance_moves(sources[spread(len(sources), _COPIED)], design)
         if unknown is not None:
             self._examples = torch.cat(
@@ -79,7 +81,9 @@ class PooledImages:
     def default_top(self, rows: np.ndarray, groups: np.ndarray, dim: int, recipe: Recipe) -> Top:
         """Of pooled vectors, trained on `rows` and their decoys to tell their `groups` apart."""
         standardise, classes = Standardise(self._images[rows], self._widths), _numbered(groups)
-        dampen = Dampen(standardise(self._images[rows]), self._moves * standardise.scale)
+        dampen = Dampen(
+            standardise(self._images[rows]), self._moves * standardise.scale, self._damped
+        )
         body = nn.Sequential(standardise, dampen)
         images, decoys, labels = body(self._images[rows]), [], []
         for kind, (sources, vectors) in enumerate(self._decoys):
