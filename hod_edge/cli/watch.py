@@ -5,7 +5,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,11 @@ from hod_edge.cli.output import device_option, json_option, printable
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Verdict
 from hod_edge.watch import watch as watching
+from hod_edge.watch.moment import Event
 
 _CLEAR_LINE = "\r\033[K"
-_SENTENCES = {
-    "alarm_start": "ALARM: score {score:.3g}, threshold {threshold:.3g}",
+SENTENCES = {
+    "alarm_start": "ALARM: score {score:.3g}, threshold {threshold:.3g}{cause}",
     "alarm_end": "Alarm over. It began at frame {since} and peaked at {peak:.3g}",
     "alarm_left_on": "Stopped during the alarm that began at frame {since}",
     "drift": "DRIFT: {share:.0%} of recent frames were flagged, against {expected[0]:.1%} to "
@@ -31,17 +32,31 @@ _SENTENCES = {
     "lost: {lost}, reconnects: {reconnects}",
 }
 
+patience_option = click.option(
+    "--patience",
+    default=str(watching.PATIENCE),
+    metavar="N|Ns",
+    help="Clear frames that start an alarm, or seconds of them, as in 2s.",
+)
+drift_option = click.option(
+    "--drift-window", default=watching.DRIFT_WINDOW, help="Frames to judge drift over."
+)
+frozen_option = click.option(
+    "--frozen-after", default=watching.FROZEN_AFTER, help="Seconds without a new picture."
+)
+save_limit_option = click.option(
+    "--save-limit", default=watching.SAVE_LIMIT_MB, help="In MB; the oldest go first."
+)
+
 
 @click.command()
 @click.argument("model", type=Path)
 @click.argument("source")
-@click.option("--patience", default=watching.PATIENCE, help="Clear frames that start an alarm.")
-@click.option("--drift-window", default=watching.DRIFT_WINDOW, help="Frames to judge drift over.")
-@click.option(
-    "--frozen-after", default=watching.FROZEN_AFTER, help="Seconds without a new picture."
-)
+@patience_option
+@drift_option
+@frozen_option
 @click.option("--save", type=Path, metavar="FOLDER", help="Keep flagged frames here.")
-@click.option("--save-limit", default=watching.SAVE_LIMIT_MB, help="In MB; the oldest go first.")
+@save_limit_option
 @click.option("--threads", type=click.IntRange(1), help="The most CPU cores to use.")
 @device_option
 @json_option
@@ -52,10 +67,11 @@ def watch(
     live_view, drawn = sys.stdout.isatty() and not as_json, 0.0
     with Detector(model, device=device, threads=threads) as detector:
         watcher = watching.Watch(detector, source, **options)
-        with _on_signal(watcher.stop):
+        with on_signal(watcher.stop):
             for moment in watcher:
                 for event in moment.events:
-                    line = json.dumps(event) if as_json else _sentence(event)
+                    when = f"{event['seconds']:9.1f} s  frame {event['frame']:<7}"
+                    line = json.dumps(event) if as_json else f"{when} {sentence(event)}"
                     click.echo(_CLEAR_LINE + line if live_view else line)
                 if live_view and moment.verdict and time.monotonic() > drawn + 0.1:
                     _draw(moment.frame, moment.verdict, watcher.alarm)
@@ -63,7 +79,7 @@ def watch(
 
 
 @contextmanager
-def _on_signal(stop: Callable[[], None]) -> Iterator[None]:
+def on_signal(stop: Callable[[], None]) -> Iterator[None]:
     """The first signal asks to stop, and a second one acts as it usually does."""
 
     def restore() -> None:
@@ -81,10 +97,13 @@ def _on_signal(stop: Callable[[], None]) -> Iterator[None]:
         restore()
 
 
-def _sentence(event: watching.Event) -> str:
+def sentence(event: Event, sentences: Mapping[str, str] = SENTENCES) -> str:
     key = event["event"] + ("" if event.get("active", True) else "_over")
-    text = _SENTENCES[key if event.get("cleared", True) else "alarm_left_on"].format(**event)
-    return f"{event['seconds']:9.1f} s  frame {event['frame']:<7} {text}."
+    cause = f", {event['reason']}" if event.get("reason") else ""
+    if event.get("boxes"):
+        cause += " at ({left}, {top}) to ({right}, {bottom})".format(**event["boxes"][0])
+    template = sentences[key if event.get("cleared", True) else "alarm_left_on"]
+    return template.format(**event, cause=cause).removesuffix(".") + "."
 
 
 def _draw(frame: int, verdict: Verdict, alarm: bool) -> None:

@@ -3,10 +3,16 @@
 Each monitor is fed every frame in turn, in bounded memory. `feed` says whether `active` changed.
 """
 
+import math
 import zlib
 from collections import deque
 
 import numpy as np
+
+from hod_edge.errors import HodError
+from hod_edge.frames.device import DeviceArray
+
+_ROUNDING = 1e-9  # ten tenths must make one
 
 
 class _Monitor:
@@ -22,19 +28,36 @@ class Alarm(_Monitor):
 
     A frame at 1.5 times the threshold or more is one of the `patience` that start an alarm. One
     just above it is a fifth of one, because false alarms also come in runs. Twice `patience`
-    familiar frames end the alarm.
+    familiar frames end the alarm. Given as "2s", patience is in seconds, and a frame counts for
+    the time since the one before.
     """
 
-    def __init__(self, patience: int) -> None:
-        self._patience, self._evidence = patience, 0.0
+    def __init__(self, patience: float | str) -> None:
+        text = str(patience).strip()
+        try:
+            self._patience, self._timed = float(text.removesuffix("s")), text.endswith("s")
+        except ValueError:
+            self._patience = math.nan
+        if not 0 < self._patience < math.inf:
+            raise HodError(
+                f"Patience is a number above 0: frames, as in 5, or seconds, as in 2s. Not {text}."
+            )
+        self.evidence, self._then = 0.0, 0.0  # as a share of the patience; in seconds
 
-    def feed(self, score: float, threshold: float) -> bool:
-        if score > threshold:
-            margin = 2 * (score - threshold) / max(threshold, 1e-12)
-            self._evidence = min(self._evidence + min(max(margin, 0.2), 1.0), self._patience)
-        else:
-            self._evidence = max(self._evidence - 0.5, 0.0)
-        return self._become(self._evidence > 0 if self.active else self._evidence == self._patience)
+    def feed(self, score: float, threshold: float, now: float = 0.0) -> bool:
+        # One frame after a long gap is still only one frame.
+        step = min((now - self._then) / self._patience, 0.5) if self._timed else 1 / self._patience
+        margin = 2 * (score - threshold) / max(threshold, 1e-12)
+        weight = min(max(margin, 0.2), 1.0) if score > threshold else -0.5
+        evidence, self._then = self.evidence + weight * step, now
+        self.evidence = (
+            0.0 if evidence < _ROUNDING else 1.0 if evidence > 1 - _ROUNDING else evidence
+        )
+        return self._become(self.evidence > 0 if self.active else self.evidence == 1)
+
+    def reset(self) -> bool:
+        self.evidence = 0.0
+        return self._become(False)
 
 
 class Drift(_Monitor):
@@ -81,8 +104,9 @@ class Freeze(_Monitor):
         self._seen: deque[int] = deque(maxlen=64)
         self._previous = np.empty(0, np.uint8)
 
-    def feed(self, image: np.ndarray | None, now: float) -> bool:
-        if image is not None and self._is_new(image):
+    def feed(self, image: np.ndarray | DeviceArray | None, now: float) -> bool:
+        """A picture in GPU memory is taken to be new: looking would cost a copy."""
+        if isinstance(image, DeviceArray) or (image is not None and self._is_new(image)):
             self._last_new = now
         return self._become(now - self._last_new >= self._seconds)
 

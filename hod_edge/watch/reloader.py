@@ -17,9 +17,10 @@ class Reloader:
     def __init__(self, detector: Detector) -> None:
         self.count = 0
         self._detector, self._stopping = detector, threading.Event()
+        self._turn = threading.Lock()  # or an older file, slower to load, could win
         self._failures: deque[str] = deque(maxlen=8)
         # Weakly, or an unfinished watch would keep its detector from being freed at exit.
-        reload = weakref.WeakMethod(self._reload)
+        reload = weakref.WeakMethod(self.reload)
         self._thread = threading.Thread(target=_repeat, args=(reload, self._stopping), daemon=True)
 
     def __enter__(self) -> "Reloader":
@@ -36,9 +37,11 @@ class Reloader:
             error = self._failures.popleft()
             warnings.warn(f"Keeping the model in use. {error}", HodWarning, stacklevel=1)
 
-    def _reload(self) -> None:
+    def reload(self) -> None:
+        """Now, for a caller who has just changed the file."""
         try:
-            self.count += self._detector.reload()
+            with self._turn:
+                self.count += self._detector.reload()
         except Exception as error:  # whatever it is, the old model still works
             self._failures.append(str(error))
 

@@ -2,22 +2,34 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from hod_edge.addresses import redacted
 from hod_edge.data.video import Recording
 from hod_edge.errors import HodError
+from hod_edge.frames.pixels import Frame, as_frames
 from hod_edge.watch.camera import Camera
 from hod_edge.watch.live import LiveVideo
 from hod_edge.watch.stream import Stream
+from hod_edge.watch.supplied import SuppliedFrames
 
-VideoSource = int | str | os.PathLike[str]
+VideoSource = int | str | os.PathLike[str] | Iterable[Frame | None]
 
 
-def open_video(source: VideoSource) -> Recording | LiveVideo:
-    """`source` is a camera's index or device, a video file, an address or a GStreamer pipeline."""
+def open_video(
+    source: VideoSource, fps: float | None = None
+) -> Recording | LiveVideo | SuppliedFrames:
+    """A camera's index or device, a video file, an address, a GStreamer pipeline, or frames."""
+    if isinstance(source, Iterable) and not isinstance(source, str | bytes):
+        return SuppliedFrames(as_frames(source), fps)
     if not isinstance(source, int | str | os.PathLike):
-        raise HodError(f"A video source is a number, text or a path, not {type(source).__name__}.")
+        raise HodError(
+            "A video source is a number, text, a path or an iterable of frames, "
+            f"not {type(source).__name__}."
+        )
+    if fps is not None:
+        raise HodError("fps is for your own frames. A camera or a video file has its own clock.")
     text = (
         str(source).removeprefix("file://") if isinstance(source, int | str) else os.fspath(source)
     )

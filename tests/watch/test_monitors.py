@@ -20,6 +20,11 @@ def test_clear_frames_start_an_alarm_sooner_than_doubtful_ones():
     assert alarm_changes([2, 0, 0], patience=1) == [0, 2]
 
 
+def test_one_frame_after_a_long_gap_starts_no_alarm():
+    alarm = Alarm("2s")
+    assert [alarm.feed(9, 1.0, now) for now in (60, 120)] == [False, True]
+
+
 def test_flickers_neither_start_nor_end_an_alarm():
     assert alarm_changes(([9] * 4 + [0] * 10) * 50) == []
     assert alarm_changes([9] * 5 + ([0] * 4 + [9] * 3) * 50) == [4]
