@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -10,77 +9,31 @@ from pathlib import Path
 
 import numpy as np
 
-from hod_edge.backends.backend import Backend, open_backend, open_fallback
+from hod_edge.backends.backend import open_backend, open_fallback
 from hod_edge.cuda.availability import GpuError, warn_of_fallback
-from hod_edge.data.labels import UNKNOWN
 from hod_edge.data.stack import map_ahead
-from hod_edge.detector.boxes import find_boxes
-from hod_edge.detector.hints import InputHints
-from hod_edge.detector.reasons import find_reason
-from hod_edge.detector.verdict import Neighbour, Verdict, majority_label
+from hod_edge.detector.snapshot import Snapshot
+from hod_edge.detector.verdict import Verdict
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.frames.decode import Bytes
 from hod_edge.frames.device import DeviceArray
-from hod_edge.frames.pixels import Frame, Pixels, as_frames, as_pixels
+from hod_edge.frames.pixels import Frame, Pixels, as_frames, as_pixels, is_array
 from hod_edge.model.file import ModelPath, load_model, model_path
 from hod_edge.model.model import Model, Variant
 from hod_edge.model.store import file_stamp
 from hod_edge.scoring.scorer import Judged
-from hod_edge.statistics.conformal import Calibration
 
-
-@dataclass(frozen=True)
-class _Snapshot:
-    """All that a verdict depends on. Each call takes one, and `reload` swaps it atomically."""
-
-    backend: Backend
-    variant: Variant
-    calibration: Calibration
-    hints: InputHints
-
-    @classmethod
-    def of(cls, backend: Backend, hints: InputHints | None = None) -> "_Snapshot":
-        model, name = backend.model, backend.variant
-        hints = hints or InputHints(model.preprocessing)
-        return cls(backend, model.variants[name], model.calibration(name), hints)
-
-    def judge(self, frames: Sequence[Pixels]) -> Judged:
-        return self.backend.judge(list(map(self.backend.model.preprocessing.view, frames)))
-
-    def flags(self, frame: Pixels) -> bool:
-        return float(self.judge([frame]).scores[0]) > self.variant.threshold
-
-    def verdict(self, frame: Pixels, judged: Judged, row: int) -> Verdict:
-        bank, threshold = self.variant.scorer.bank, self.variant.threshold
-        score, (distances, rows) = float(judged.scores[row]), (a[row] for a in judged.nearest)
-        labels, names = bank.labels[rows].tolist(), bank.names[rows].tolist()
-        neighbours = tuple(map(Neighbour, labels, names, distances.tolist()))
-        heat, is_ood = None if judged.heat is None else judged.heat[row], score > threshold
-        verdict = Verdict(
-            is_ood=is_ood,
-            score=score,
-            p_value=float(self.calibration.p_values(judged.scores[row])),
-            label=UNKNOWN if is_ood else majority_label(neighbours),
-            neighbours=neighbours,
-            threshold=threshold,
-            heat=heat,
-        )
-        if heat is None or not is_ood:
-            return verdict
-        model = self.backend.model
-        return replace(
-            verdict,
-            boxes=find_boxes(heat, threshold, model.preprocessing.region, frame.array.shape[:2]),
-            reason=find_reason(frame, model, neighbours[-1].distance / max(threshold, 1e-6)),
-        )
+_BATCH_PIXELS = 4 * 160 * 160  # larger inputs gain nothing from sharing a pass on a CPU
 
 
 class Detector:
     """Tells whether a frame is unlike the images that a model was fitted on.
 
     `path` defaults to $HOD_EDGE_MODEL, else detector.hod in the working folder. A frame is a uint8
-    or uint16 array (H x W, or H x W x 1, 3 or 4), a PIL image or a file path; on CUDA, also an
-    array in GPU memory. `channels` is the order of arrays: "bgr" for OpenCV's. `threads` limits the
-    CPU cores used. Any number of threads may share one detector. It pickles as these arguments.
+    or uint16 array or tensor (H x W, or H x W x 1, 3 or 4), a PIL image, or a file's path or bytes;
+    on CUDA, also an array in GPU memory. `channels` is the order of arrays: "bgr" for OpenCV's.
+    `threads` limits the CPU cores used. Any number of threads may share one detector. It pickles as
+    these arguments.
     """
 
     def __init__(
@@ -107,7 +60,7 @@ class Detector:
                 HodWarning,
                 stacklevel=2,
             )
-        self._snapshot = _Snapshot.of(open_backend(model, device, threads))
+        self._snapshot = Snapshot.of(open_backend(model, device, threads))
 
     def is_ood(self, frame: Frame) -> bool:
         """Whether `frame` is something that the model was not built for."""
@@ -118,6 +71,16 @@ class Detector:
         """The verdict with its score, its class or where the unknown is, and a heat map."""
         snapshot, (pixels,), judged = self._judge(self._current(), [frame])
         return snapshot.verdict(pixels, judged, 0)
+
+    def predict_batch(self, frames: Iterable[Frame] | Frame) -> list[Verdict]:
+        """A verdict for each frame or crop. They may differ in size and kind."""
+        snapshot, verdicts = self._current(), []
+        height, width = snapshot.backend.model.preprocessing.shape
+        size = max(snapshot.backend.batch, _BATCH_PIXELS // (height * width))
+        for batch in _batches(frames, size):
+            snapshot, pixels, judged = self._judge(snapshot, batch)
+            verdicts += [snapshot.verdict(each, judged, row) for row, each in enumerate(pixels)]
+        return verdicts
 
     def score(self, frames: Iterable[Frame] | Frame) -> np.ndarray:
         """One float32 per frame. Higher always means less familiar."""
@@ -152,13 +115,13 @@ class Detector:
         self._stamp = stamp  # a file that fails is not read again until it changes again
         model, before = load_model(self._file), old.backend.model
         if _encoder_of(model) != _encoder_of(before):
-            self._snapshot = _Snapshot.of(open_backend(model, self._device, self._threads))
+            self._snapshot = Snapshot.of(open_backend(model, self._device, self._threads))
             return True
         try:
-            self._snapshot = _Snapshot.of(old.backend.with_model(model), old.hints)
+            self._snapshot = Snapshot.of(old.backend.with_model(model), old.hints)
         except GpuError as error:
             backend = open_fallback(model, self._device, self._threads, error)
-            self._snapshot = _Snapshot.of(backend, old.hints)
+            self._snapshot = Snapshot.of(backend, old.hints)
             warn_of_fallback(error)
         return True
 
@@ -203,7 +166,7 @@ class Detector:
         )
         return reopen, (self._file,)
 
-    def _current(self) -> _Snapshot:
+    def _current(self) -> Snapshot:
         if self._closed:
             raise HodError("This detector is closed. Make a new Detector.")
         return self._snapshot
@@ -212,22 +175,22 @@ class Detector:
         return as_pixels(frame, self._channels == "bgr")
 
     def _judge(
-        self, snapshot: _Snapshot, frames: Sequence[Frame]
-    ) -> tuple[_Snapshot, list[Pixels], Judged]:
+        self, snapshot: Snapshot, frames: Sequence[Frame]
+    ) -> tuple[Snapshot, list[Pixels], Judged]:
         """With the snapshot that did the judging, which is another if the GPU fails."""
         batch = list(map(self._pixels, frames))
         try:
             judged, threshold = snapshot.judge(batch), snapshot.variant.threshold
             for frame, pixels, score in zip(frames, batch, judged.scores.tolist(), strict=True):
-                is_array = isinstance(frame, np.ndarray) or isinstance(pixels.array, DeviceArray)
-                snapshot.hints.observe(pixels, is_array, score > threshold, snapshot.flags)
+                unordered = is_array(frame) or isinstance(pixels.array, DeviceArray)
+                snapshot.hints.observe(pixels, unordered, score > threshold, snapshot.flags)
         except GpuError as error:
             return self._judge(self._fall_back(snapshot, error), frames)
         return snapshot, batch, judged
 
-    def _fall_back(self, failed: _Snapshot, error: GpuError) -> _Snapshot:
+    def _fall_back(self, failed: Snapshot, error: GpuError) -> Snapshot:
         backend = open_fallback(failed.backend.model, self._device, self._threads, error)
-        snapshot = _Snapshot.of(backend, failed.hints)
+        snapshot = Snapshot.of(backend, failed.hints)
         if self._snapshot is failed:  # or another thread has fallen back, or reloaded
             self._snapshot = snapshot
             warn_of_fallback(error)
@@ -242,7 +205,8 @@ def _batches(frames: Iterable[Frame] | Frame, size: int) -> Iterator[list[Frame]
     several = as_frames(frames)
     # Any other iterable may be a camera that refills one buffer, so it is never read ahead.
     at_rest = isinstance(several, list | tuple | np.ndarray | DeviceArray)
-    if isinstance(several, list | tuple) and all(isinstance(f, str | Path) for f in several):
+    files = str | Path | Bytes
+    if isinstance(several, list | tuple) and all(isinstance(frame, files) for frame in several):
         several = map_ahead(as_pixels, several)  # decoding takes longer than judging
     remaining = iter(several)
     while batch := list(islice(remaining, size if at_rest else 1)):

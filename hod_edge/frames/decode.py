@@ -14,6 +14,8 @@ from PIL.ExifTags import Base as Tag
 from hod_edge.addresses import redacted
 from hod_edge.errors import HodError
 
+Bytes = bytes | bytearray | memoryview
+
 MAX_PIXELS = 80_000_000
 SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".pnm"}
@@ -49,14 +51,16 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+def read_image(source: str | os.PathLike[str] | Bytes) -> np.ndarray:
+    """From a file's path, or from its content."""
     kind = HodError
+    name = "the image in these bytes" if isinstance(source, Bytes) else redacted(source)
     try:
-        with Path(path).open("rb") as file, _opened(file) as image:
+        with _file(source) as file, _opened(file) as image:
             return image_array(image)
     except UnidentifiedImageError:
         reason = "It is damaged, or not a JPEG, PNG, BMP, TIFF, WebP, GIF or PPM image."
-        if os.fsdecode(path).lower().endswith((".tif", ".tiff")):
+        if name.lower().endswith((".tif", ".tiff")):
             reason = "It is damaged, or its samples are not 8- or 16-bit unsigned grey or colour."
     except Image.DecompressionBombError:
         reason = f"It is over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink it first."
@@ -66,7 +70,7 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
         reason = f"{error.strerror or error}."
     except (HodError, ValueError) as error:
         reason = str(error)
-    raise kind(f"Cannot read {redacted(path)}: {reason}")
+    raise kind(f"Cannot read {name}: {reason}")
 
 
 def image_array(image: Image.Image) -> np.ndarray:
@@ -98,6 +102,10 @@ def image_array(image: Image.Image) -> np.ndarray:
         if isinstance(error, MemoryError) or "out of memory" in str(error):
             raise OutOfMemoryError("There is not enough memory to decode the image.") from error
         raise HodError(f"The image is damaged: {error}.") from error
+
+
+def _file(source: str | os.PathLike[str] | Bytes) -> IO[bytes]:
+    return io.BytesIO(bytes(source)) if isinstance(source, Bytes) else Path(source).open("rb")
 
 
 def _opened(file: IO[bytes]) -> Image.Image:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
 
 from hod_edge.errors import HodError
-from hod_edge.frames.decode import check_size, image_array, read_image
+from hod_edge.frames.decode import Bytes, check_size, image_array, read_image
 from hod_edge.frames.device import CudaArray, DeviceArray, device_array
 from hod_edge.frames.levels import FULL_RANGE, Levels
 from hod_edge.frames.resize import Shape, resize
@@ -41,7 +41,13 @@ class Pixels(NamedTuple):
         return resize(self.array, shape, bgr=self.bgr, levels=self.levels, out=out)
 
 
-Frame = np.ndarray | Image.Image | str | os.PathLike[str] | CudaArray | Pixels
+class Tensor(Protocol):
+    """Another library's array in ordinary memory. `__dlpack__` alone will do too."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+Frame = np.ndarray | Image.Image | str | os.PathLike[str] | Bytes | CudaArray | Tensor | Pixels
 
 
 def span(start: float, stop: float, length: int) -> slice:
@@ -70,30 +76,54 @@ def as_pixels(frame: Frame, bgr: bool = False) -> Pixels:
         return frame
     if isinstance(frame, Image.Image):
         return Pixels(_checked(image_array(frame)))
-    if isinstance(frame, str | os.PathLike):
+    if isinstance(frame, str | os.PathLike | Bytes):
         return Pixels(_checked(read_image(frame)))
     if on_gpu := device_array(frame):
         return Pixels(_checked(on_gpu), bgr)
+    if is_array(frame):
+        return Pixels(_checked(_as_numpy(frame)), bgr)
     if frame is None:
         raise HodError(
             "The frame is None, which is what a failed camera or file read gives. "
             "Check that the read succeeded."
         )
+    advice = " For several frames, use predict_batch()." * isinstance(frame, list | tuple)
     raise HodError(
-        f"A frame is a NumPy array, a PIL image or a file path, not {type(frame).__name__}."
+        "A frame is a NumPy array, a tensor, a PIL image, a file path or a file's bytes, "
+        f"not {type(frame).__name__}.{advice}"
     )
+
+
+def is_array(frame: object) -> bool:
+    """Of any library. Unlike files and PIL images, arrays do not know their channel order."""
+    return hasattr(frame, "__array__") or hasattr(frame, "__dlpack__")
 
 
 def as_frames(frames: Any) -> Iterable[Frame]:
     """Several frames as they are, and a single one as a list of one."""
     frames = device_array(frames) or frames
+    # A column of paths, or a stack of frames on disk, is read one by one.
+    is_lazy = isinstance(frames, Iterable) and len(getattr(frames, "shape", ())) in (1, 4)
+    if hasattr(frames, "__dlpack__") or (is_array(frames) and not is_lazy):
+        frames = _as_numpy(frames)
     if isinstance(frames, np.ndarray | DeviceArray):
         # Three axes are one frame, unless no axis at either end can be the channels.
         grey_batch = frames.ndim == 3 and frames.shape[0] not in (1, 3, 4) and frames.shape[2] >= 16
         several = frames.ndim == 4 or grey_batch
     else:
-        several = isinstance(frames, Iterable) and not isinstance(frames, str | bytes | Pixels)
+        several = isinstance(frames, Iterable) and not isinstance(frames, str | Bytes | Pixels)
     return frames if several else [frames]
+
+
+def _as_numpy(tensor: Any) -> np.ndarray:
+    """Without a copy, where its library allows that."""
+    try:
+        return np.asarray(tensor) if hasattr(tensor, "__array__") else np.from_dlpack(tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise HodError(
+            f"Cannot read the frame's {type(tensor).__name__}. Pass uint8 or uint16 pixels in the "
+            f"memory of the CPU or of an NVIDIA GPU. Its library says: {error}"
+        ) from error
 
 
 def _checked(array: Any) -> Any:
@@ -113,11 +143,11 @@ def _checked(array: Any) -> Any:
         if array.ndim == 3 and shape[0] in (1, 3, 4):
             raise HodError(
                 f"The frame's shape {shape} looks channels-first. Pass frame.transpose(1, 2, 0), "
-                "or, if these are several grey frames, a list of them."
+                "or in torch frame.permute(1, 2, 0). For several grey frames, pass a list."
             )
         raise HodError(
             f"A frame is H x W, or H x W x C with 1, 3 or 4 channels, not {shape}. "
-            "For several frames, use score()."
+            "For several frames, use predict_batch() or score()."
         )
     check_size(shape[1], shape[0])
     return array if array.dtype.isnative else array.astype(np.uint16)

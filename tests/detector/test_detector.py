@@ -40,7 +40,8 @@ def test_every_call_tells_the_same_story(detector, known, unknown):
         verdict = detector.predict(frame)
         assert (verdict.score, verdict.threshold) == (score, detector.threshold)
         assert verdict.is_ood is detector.is_ood(frame) is bool(score > detector.threshold)
-        assert verdict.is_ood == (verdict.p_value <= 0.05) == (verdict.label == "unknown")
+        assert verdict.is_ood == (verdict.label == "unknown") == bool(verdict.reason)
+        assert verdict.p_value <= 0.05 if verdict.is_ood else verdict.p_value > 0.01
         found = [neighbour.distance for neighbour in verdict.neighbours]
         assert found == pytest.approx(nearest[: scorer.k], abs=1e-4)
 
@@ -67,11 +68,13 @@ def test_any_way_of_giving_several_frames(detector, known, write_folder, tmp_pat
         (np.zeros((48, 64, 3), np.float32), "float32"),
         (np.broadcast_to(np.uint8(0), (20_000, 20_000)), "megapixels"),
         ("missing.jpg", "missing.jpg"),
-        (b"bytes", "not bytes"),
+        (b"bytes", "these bytes: It is damaged"),
+        (b"", "these bytes: It is damaged"),
+        (7, "not int"),
     ],
 )
 def test_bad_frames(detector, frame, cause):
-    for call in (detector.is_ood, detector.predict, detector.score, detector.embed):
+    for call in (detector.is_ood, detector.predict, detector.predict_batch, detector.embed):
         with pytest.raises(HodError, match=cause):
             call(frame)
 
