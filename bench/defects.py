@@ -1,6 +1,5 @@
 """Inspection sets in MVTec AD's layout, and the figures of a detector's answers about one."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,11 @@ import numpy as np
 
 from hod_edge.data.folders import labelled_files
 from hod_edge.errors import HodError
+from hod_edge.evaluation.layout import MASKS, find_mask, read_mask, split
 from hod_edge.frames.decode import read_image
-from hod_edge.statistics.localisation import PixelHistogram, aupro, pixel_auroc
+from hod_edge.statistics.localisation import PixelHistogram, aupro, first_box_touches, pixel_auroc
 from hod_edge.statistics.metrics import auroc, miss_rate
 
-GOOD = "good"
 Box = Sequence[float]  # left, top, right, bottom, score
 
 
@@ -36,18 +35,16 @@ class InspectionSet:
 
     @classmethod
     def open(cls, folder: Path) -> "InspectionSet":
-        tests = image_files(folder / "test")
-        good = [path for path in tests if path.parent.name == GOOD]
-        masks = {
-            path: folder / "ground_truth" / path.parent.name / f"{path.stem}_mask.png"
-            for path in tests
-            if path.parent.name != GOOD
-        }
-        if not good or not masks:
-            raise HodError(f"{folder / 'test'} needs a folder '{GOOD}' and one of defects.")
-        if missing := [mask for mask in masks.values() if not mask.exists()]:
-            raise HodError(f"The mask {missing[0]} does not exist.")
-        return cls(folder.name, folder / "train", good, masks)
+        good, kinds = split(folder)
+        if not kinds:
+            raise HodError(f"{good.parent} has no folder of defects.")
+        masks = {path: find_mask(path) for kind in kinds for path in image_files(kind)}
+        present = {path: mask for path, mask in masks.items() if mask and mask.exists()}
+        if missing := [
+            mask or folder / MASKS for path, mask in masks.items() if path not in present
+        ]:
+            raise HodError(f"{missing[0]} does not exist.")
+        return cls(folder.name, folder / "train", image_files(good), present)
 
 
 def inspection_sets(data: Path, names: Sequence[str]) -> list[InspectionSet]:
@@ -64,15 +61,6 @@ def image_files(folder: Path) -> list[Path]:
     return [folder / name for name, _ in labelled_files(folder)]
 
 
-def read_mask(path: Path) -> np.ndarray:
-    return np.atleast_3d(read_image(path)).max(2) > 0
-
-
-def touches(box: Box, mask: np.ndarray) -> bool:
-    left, top = (max(math.floor(value), 0) for value in box[:2])
-    return bool(mask[top : math.ceil(box[3]), left : math.ceil(box[2])].any())
-
-
 def percent(flags: Sequence[object] | np.ndarray) -> float:
     return 100 * float(np.mean(np.asarray(flags, bool)))
 
@@ -87,7 +75,7 @@ def figures(problem: InspectionSet, answer: Callable[[Path], Answer]) -> dict[st
         bad.append(found := answer(path))
         pixels.add(found.heat, mask := read_mask(mask_path))
         if found.flagged:
-            on_defect.append(any(touches(box, mask) for box in found.boxes[:1]))
+            on_defect.append(first_box_touches(found.boxes, mask))
 
     scores = [[found.score for found in answers] for answers in (good, bad)]
     result = {

@@ -13,13 +13,14 @@ from typing import Any
 import av
 import click
 import numpy as np
-from defects import image_files, percent, read_mask
+from defects import image_files, percent
 from harness import hardware, print_table
 from PIL import Image
 from synthetic import Cutout, at_border, broken_frames, dusk, turned
 
 from hod_edge import Detector, HodError, Verdict, Watch, fit
 from hod_edge.cli.output import plain_messages
+from hod_edge.evaluation.layout import read_mask
 
 Row = dict[str, Any]
 CLEAN, SMALL, LEFT = "harmless/clean", "object_0.5", "object_2"
@@ -85,8 +86,8 @@ def tally(verdicts: list[Verdict]) -> Row:
 def write_video(path: Path, frames: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:
     """Without loss."""
     with av.open(str(path), "w") as container:
-        stream: Any = container.add_stream("utvideo", FRAME_RATE)
-        stream.height, stream.width, stream.pix_fmt = shape[0], shape[1], "gbrp"
+        layout: Row = {"height": shape[0], "width": shape[1], "pix_fmt": "gbrp"}
+        stream: Any = container.add_stream("utvideo", FRAME_RATE, **layout)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

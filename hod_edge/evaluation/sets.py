@@ -1,9 +1,11 @@
 """The known and unknown images that a detector may fairly be measured on, with its verdicts."""
 
-import os
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,11 @@ from hod_edge.data.stack import image_hash, load_each
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Verdict
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.evaluation.layout import absolute
 from hod_edge.frames.decode import SUFFIXES
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
+from hod_edge.statistics.intervals import effective_size
 
 # Why an image is left out, by its key in the figures, for warnings and errors.
 _REASONS = {
@@ -30,10 +34,11 @@ _REASONS = {
 class JudgedImage:
     source: Source
     position: int  # among the source's samples
-    name: str
+    name: str  # within its set
+    path: str  # with "#" and its number, for one of many in a file
     label: str
     hash: int
-    verdict: Verdict
+    verdict: Verdict  # without its heat map, or memory would grow with the patches
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,13 @@ class Judged:
     def flagged_share(self) -> float:
         return float(np.mean([image.verdict.is_ood for image in self.images]))
 
+    @cached_property
+    def independent_images(self) -> float:
+        return effective_size(self.scores, np.array([image.label for image in self.images]))
 
-def judge(detector: Detector, data: Data, *, progress: bool = False) -> Judged:
-    """A verdict on every readable image."""
+
+def judge(detector: Detector, data: Data, origin: str = "", *, progress: bool = False) -> Judged:
+    """A verdict on every readable image. `origin` is the file or folder that `data` came from."""
     source, preprocessing = open_source(data, "test"), detector.model.preprocessing
 
     def hashed(pixels: Pixels) -> tuple[Pixels, int]:
@@ -62,11 +71,24 @@ def judge(detector: Detector, data: Data, *, progress: bool = False) -> Judged:
 
     unreadable: list[str] = []
     loaded = load_each(source, hashed, unreadable, "Scoring" if progress else None)
-    images = [
-        JudgedImage(source, position, sample.name, sample.label, digest, detector.predict(pixels))
-        for position, sample, (pixels, digest) in loaded
-    ]
+    images = []
+    for position, (name, label, _), (pixels, digest) in loaded:
+        path, verdict = _path(origin, name), replace(detector.predict(pixels), heat=None)
+        images.append(JudgedImage(source, position, name, path, label, digest, verdict))
     return Judged(images, len(unreadable))
+
+
+def read_again(
+    images: Iterable[JudgedImage], progress: str | None = None
+) -> Iterator[tuple[JudgedImage, Pixels]]:
+    """Each of `images` with its pixels. Those of one source come in that source's order."""
+    for _, group in groupby(images, lambda image: id(image.source)):
+        wanted = {image.position: image for image in group}
+        positions = sorted(wanted)
+        every = islice(wanted[positions[0]].source.samples, positions[-1] + 1)
+        samples = (sample for position, sample in enumerate(every) if position in wanted)
+        for place, _, pixels in load_each(Source(samples, len(wanted)), lambda p: p, [], progress):
+            yield wanted[positions[place]], pixels
 
 
 def judge_sets(
@@ -75,8 +97,9 @@ def judge_sets(
     """All of `known` as one set, and each of `unknown` by name, less what would bias a figure."""
     known_sources = list(_known_sources(known))  # a wrong path is refused before any scoring
     unknown_sources = {name: open_source(name, "test") for name in unknown}
-    parts = [(path, judge(detector, source, progress=progress)) for path, source in known_sources]
-    others = {name: judge(detector, s, progress=progress) for name, s in unknown_sources.items()}
+    judged = partial(judge, detector, progress=progress)
+    parts = [(_folder_of(absolute(name)), judged(source, name)) for name, source in known_sources]
+    others = {name: judged(source, name) for name, source in unknown_sources.items()}
 
     familiar, foreign = _join(parts, model_classes(detector.model))
     seen = set(detector.model.trained_on.tolist())
@@ -95,20 +118,31 @@ def model_classes(model: Model) -> set[str]:
     return set(map(normalised, model.classes))
 
 
-def _known_sources(names: Sequence[str]) -> Iterator[tuple[Path, Source]]:
-    """Each source once, after the folder that may name its class. A folder's files form one."""
-    sources = {Path(os.path.abspath(n)): open_source(n, "test") for n in names}  # noqa: PTH100
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def _path(origin: str, name: str) -> str:
+    folder = _folder_of(Path(origin))
+    is_own_file = (folder / re.sub(r"#\d+$", "", name)).is_file()
+    return str(folder / name) if is_own_file else f"{origin}#{name.removeprefix('#')}"
+
+
+def _known_sources(names: Sequence[str]) -> Iterator[tuple[str, Source]]:
+    """Each source once, after its name. The files of one folder form one source."""
+    sources = {absolute(name): (name, open_source(name, "test")) for name in names}
     files: dict[Path, list[Source]] = {}
-    for path, source in sources.items():
+    for path, (name, source) in sources.items():
         is_image = path.is_file() and path.suffix.lower() in SUFFIXES
         if (is_image or path.is_dir()) and not sources.keys().isdisjoint(path.parents):
             continue  # part of a folder that is given too
         if is_image:
             files.setdefault(path.parent, []).append(source)
         else:
-            yield (path if path.is_dir() else path.parent), source
+            yield name, source
     for folder, singles in files.items():
-        yield folder, Source([sample for one in singles for sample in one.samples], len(singles))
+        samples = [sample for one in singles for sample in one.samples]
+        yield str(folder), Source(samples, len(singles))
 
 
 def _join(parts: Sequence[tuple[Path, Judged]], classes: set[str]) -> tuple[Judged, set[str]]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import quality
 from click.testing import CliRunner
-from defects import Answer, figures, inspection_sets, touches
+from defects import Answer, figures, inspection_sets
 from inspection import our_keys, thinned
 from inspection_tables import by_detector, by_patch_bank
 from PIL import Image
@@ -57,13 +57,6 @@ def test_figures_of_known_answers(data):
     shipped = {"shipped misses": 25, "false alarms": 5, "box on defect": 100 / 3}
     assert figures(problem, answer) == pytest.approx(common | shipped)
     assert figures(problem, lambda path: Answer(*answer(path)[:2])) == pytest.approx(common)
-
-
-def test_a_box_touches_the_pixels_that_it_overlaps():
-    mask = np.zeros((9, 20), bool)
-    mask[2, 15] = True
-    assert touches((-3, -3, 15.2, 2.2, 1), mask) and touches((15, 2, 16, 3, 1), mask)
-    assert not touches((0, 0, 15, 9, 1), mask) and not touches((0, 3, 20, 9, 1), mask)
 
 
 def test_a_wrong_name_or_a_missing_mask_is_refused(data):

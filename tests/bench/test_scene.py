@@ -23,7 +23,7 @@ def with_disc(frame, mask):
     return np.where(mask[..., None], np.uint8([255, 0, 255]), frame)
 
 
-@pytest.mark.parametrize(("side", "line"), enumerate([0, -1, np.s_[:, 0], np.s_[:, -1]]))
+@pytest.mark.parametrize(("side", "line"), [*enumerate([0, -1, np.s_[:, 0], np.s_[:, -1]])])
 def test_an_object_moves_whole_to_the_border(frames, side, line):
     mask, rng = disc(20, 30), np.random.default_rng(0)
     thing = at_border(Cutout.of(with_disc(frames[0], mask), mask), frames[1], side, rng)

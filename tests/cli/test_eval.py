@@ -1,5 +1,6 @@
 """Which images `hod-edge eval` counts, however they are given."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -155,3 +156,35 @@ def test_an_image_on_both_sides_counts_on_neither(mixed, strange, expected, tmp_
 )
 def test_wrong_commands_are_explained(words, cause):
     assert cause in refusal(*words)
+
+
+def test_known_images_alone_give_false_alarms_with_an_interval(fresh, expected):
+    figures, _ = evaluate(MODEL, "--known", fresh)
+    assert figures == expected | {"unknown": {}, "overall": None}
+    low, high = figures["known"]["intervals"]["false_alarms"]
+    assert low <= figures["known"]["false_alarms"] < high < 0.3
+    printed = CliRunner().invoke(main, ["eval", str(MODEL), "--known", str(fresh)]).stdout
+    assert f"false alarms ({100 * low:.1f}-{100 * high:.1f})" in printed
+
+
+def test_the_table_has_each_image_and_keeps_names_as_text(
+    fresh, unknown, write_folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    odd = write_folder(Path('=1+"猫",\n2'), unknown[0][:2], ["007", "-1"])
+    np.savez("more.npz", images=unknown[0][2:4])
+    figures, _ = evaluate(MODEL, "--known", fresh, "--unknown", odd, "more.npz", "--table", "t.csv")
+    with Path("t.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["set"], row["path"], row["label"]) for row in rows[40:]] == [
+        (f"'{odd}", f"'{odd}/007/0.png", "'007"),
+        (f"'{odd}", f"'{odd}/-1/1.png", "'-1"),
+        ("more.npz", "more.npz#0", ""),
+        ("more.npz", "more.npz#1", ""),
+    ]
+    scores = Detector(MODEL).score([row["path"] for row in rows[:40]])
+    assert [float(row["score"]) for row in rows[:40]] == pytest.approx(scores, 1e-3)
+    outcomes = [row["outcome"] for row in rows]
+    assert outcomes.count("false alarm") / 40 == figures["known"]["false_alarms"]
+    assert outcomes.count("miss") / 4 == figures["overall"]["misses"]
+    assert "not a .csv file" in refusal(MODEL, "--known", fresh, "--table", "more.npz")

@@ -4,7 +4,14 @@ from scipy import ndimage
 from sklearn.metrics import auc, roc_auc_score, roc_curve
 
 from hod_edge.errors import HodError
-from hod_edge.statistics.localisation import PixelHistogram, aupro, enlarge, pixel_auroc
+from hod_edge.statistics.localisation import (
+    PixelHistogram,
+    aupro,
+    enlarge,
+    first_box_touches,
+    pixel_auroc,
+    roc_area,
+)
 
 
 def histogram_of(*pairs):
@@ -77,3 +84,23 @@ def test_unusable_input_is_refused(heat, mask, cause):
 def test_a_percentage_is_refused():
     with pytest.raises(HodError, match="at most 1"):
         aupro(histogram_of(([[1.0]], [[1, 0]])), 30)
+
+
+def test_the_first_box_touches_the_pixels_that_it_overlaps():
+    mask = np.zeros((9, 20), bool)
+    mask[2, 15] = True
+    on, off = [(-3, -3, 15.2, 2.2), (15, 2, 16, 3)], [(0, 0, 15, 9), (0, 3, 20, 9), (0, -5, 20, -1)]
+    assert all(first_box_touches([box, *off], mask) for box in on)
+    assert not any(first_box_touches([box, *on], mask) for box in off)
+    assert not first_box_touches([], mask)
+
+
+def test_unwatched_pixels_count_as_nothing_and_a_sketch_is_close():
+    rng, mask = np.random.default_rng(0), np.zeros((40, 60), bool)
+    mask[5:15, 20:50] = True
+    heat = rng.gamma(4, 0.2, mask.shape) + 0.5 * mask
+    whole, part = PixelHistogram(), PixelHistogram()
+    sketch = whole.add(heat, mask, np.broadcast_to(np.arange(60) < 30, mask.shape))
+    part.add(heat[:, :30], mask[:, :30])
+    np.testing.assert_array_equal(whole.counts, part.counts)
+    assert roc_area(sketch[0], sketch[1], 1) == pytest.approx(pixel_auroc(part), abs=0.005)

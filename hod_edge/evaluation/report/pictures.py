@@ -2,46 +2,47 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import replace
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops, ImageFilter
 
 from hod_edge.data.sources import Source
 from hod_edge.data.stack import image_hash, load_each
+from hod_edge.detector.boxes import Box
 from hod_edge.detector.detector import Detector
-from hod_edge.evaluation.sets import Judged
+from hod_edge.detector.drawing import draw
+from hod_edge.evaluation.defects import defect_of
+from hod_edge.evaluation.sets import JudgedImage, read_again
 from hod_edge.frames.pixels import Pixels
 
-_SIDE = 128
+DEFECT = "#00e5ff"  # no heat has this colour
+_SIDE = 320
 
 
-@dataclass(frozen=True)
-class Shown:
-    """Some images of a set, by ascending index, with their tangents and JPEG thumbnails."""
-
-    indices: np.ndarray
-    tangents: np.ndarray
-    thumbnails: list[bytes]
+def tangents(detector: Detector, images: Iterable[JudgedImage]) -> np.ndarray:
+    return detector.embed(pixels for _, pixels in read_again(images))
 
 
-def show(detector: Detector, judged: Judged, indices: np.ndarray) -> Shown:
-    tangents, thumbnails = [], []
-    for _, group in groupby((judged.images[i] for i in indices), lambda image: id(image.source)):
-        images = list(group)
-        wanted = {image.position for image in images}
-        samples = (s for position, s in enumerate(images[0].source.samples) if position in wanted)
-        for _, _, pixels in load_each(Source(samples, None), lambda p: p, []):
-            tangents.append(detector.embed(pixels)[0])
-            thumbnails.append(_thumbnail(detector, pixels))
-    return Shown(indices, np.array(tangents), thumbnails)
+def plain(detector: Detector, images: Iterable[JudgedImage]) -> list[bytes]:
+    return [_jpeg(_picture(detector, pixels, marked=False)) for _, pixels in read_again(images)]
+
+
+def marked(detector: Detector, images: Iterable[JudgedImage]) -> list[bytes]:
+    """Each with its heat map and boxes, and the outline of its defect if it has a mask."""
+    pictures = []
+    for image, pixels in read_again(images):
+        picture = _picture(detector, pixels, marked=True)
+        if (defect := defect_of(image, pixels)) is not None:
+            picture.paste(DEFECT, mask=_outline(defect, picture.size))
+        pictures.append(_jpeg(picture))
+    return pictures
 
 
 def find_references(
     detector: Detector, sources: Sequence[Source], names: Iterable[str]
 ) -> dict[tuple[str, str], bytes]:
-    """Thumbnails by label and name. An image counts only if it is the very one in the bank."""
+    """Pictures by label and name. An image counts only if it is the very one in the bank."""
     bank = detector.variant.scorer.bank
     labels = dict(zip(bank.hashes.tolist(), bank.labels.tolist(), strict=True))
     # By the last part alone, in case the folder was given from another level.
@@ -53,12 +54,31 @@ def find_references(
         for _, _, pixels in load_each(Source(samples, None), lambda p: p, []) if samples else ():
             digest = image_hash(detector.model.preprocessing.unpainted(pixels))
             if digest in labels:
-                found[labels[digest], own_names[digest]] = _thumbnail(detector, pixels)
+                picture = _picture(detector, pixels, marked=False)
+                found[labels[digest], own_names[digest]] = _jpeg(picture)
     return found
 
 
-def _thumbnail(detector: Detector, pixels: Pixels) -> bytes:
+def _picture(detector: Detector, pixels: Pixels, *, marked: bool) -> Image.Image:
+    """A small frame is enlarged first, or the lines would hide it."""
+    verdict, zoom = detector.predict(pixels), max(_SIDE // max(pixels.array.shape[:2]), 1)
+    if zoom > 1:
+        pixels = pixels._replace(array=pixels.array.repeat(zoom, 0).repeat(zoom, 1))
+    boxes = tuple(
+        Box._make([*(zoom * side for side in box[:4]), box.score]) for box in verdict.boxes
+    )
+    verdict = replace(verdict, boxes=boxes) if marked else replace(verdict, heat=None, boxes=())
+    return draw(pixels, verdict, detector.model.preprocessing, _SIDE)
+
+
+def _outline(mask: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """Just outside `mask`, which keeps its thinnest scratch when shrunk to `size`."""
+    shrunk = Image.fromarray(mask.astype(np.float32)).resize(size, Image.Resampling.BOX)
+    inside = Image.fromarray(np.asarray(shrunk) > 0).convert("L")
+    return ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside)
+
+
+def _jpeg(picture: Image.Image) -> bytes:
     content = io.BytesIO()
-    image = detector.model.preprocessing.view(pixels).resized((_SIDE, _SIDE))
-    Image.fromarray(image).save(content, "JPEG", quality=85)
+    picture.save(content, "JPEG", quality=80, subsampling=0)  # or thin lines lose their colour
     return content.getvalue()
