@@ -13,7 +13,7 @@ import numpy as np
 
 from hod_edge.bank.building import Evidence
 from hod_edge.bank.patches import covering
-from hod_edge.bank.strays import MOST_LEFT_OUT, if_few
+from hod_edge.bank.strays import if_few
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.scoring.patches import ONSET_SLOPE, PatchScorer, peak
 from hod_edge.scoring.scorer import Scorer
@@ -22,8 +22,8 @@ from hod_edge.statistics.outliers import upper_fence
 
 _BEYOND_USUAL = 1.25
 _COVERED = 64  # patches for each row of the bank, at most
-_FRAME_SAY = {"patches": 0.4, "both": 1.0}  # relative to the patches'
-_STRAY = 9.0  # spreads of `upper_fence`
+_FRAME_SAY = {"patches": 0.2, "both": 1.0}  # relative to the patches'
+_STRAY = 7.0  # spreads of `upper_fence`
 _FEWEST_TO_SCREEN = 50  # images
 
 
@@ -83,14 +83,10 @@ class Fusion:
         heats, copy_heats = (peak(plain.heat(each)) for each in (gaps, copy_gaps))
         distances = np.zeros(len(gaps), np.float32)
         distances[rows] = evidence.scores
-        odd = np.zeros(len(rows), bool)
         if self.leading != "frame" and len(rows) > _FEWEST_TO_SCREEN:
-            # Something small is in view, which no frame score gave away. One such event must not
-            # set the threshold, but unless it is beyond doubt it is learnt, since it may recur.
-            own = heats[rows]
-            odd = own > max(upper_fence(own), np.quantile(own, 1 - MOST_LEFT_OUT))
-            strays[rows[if_few(own > upper_fence(own, _STRAY)) & odd]] = True
-        rows = rows[~odd]
+            # Something small is in view, which no frame score gave away.
+            odd = if_few(heats[rows] > upper_fence(heats[rows], _STRAY))
+            strays[rows[odd]], rows = True, rows[~odd]
         held = np.isin(sources, rows)
         # The bank may hold a copy's source, so the copy gets at least the source's held-out score.
         copy_distances = np.maximum(scorer.score(self.copies.outputs), distances[sources])

@@ -8,8 +8,10 @@ from hod_edge.model.model import HeldOut, Variant
 from hod_edge.scoring.scorer import Scorer
 from hod_edge.search.selection import spread
 from hod_edge.statistics.conformal import conformal_threshold, exceeds_rate, images_needed
+from hod_edge.statistics.outliers import upper_fence
 
 _ENOUGH_ALONE = 300  # independent images
+_NUISANCE_ALARMS = 5  # times the rate
 _POOL = 500  # held-out images, up to which fresh ones push no older ones out
 
 
@@ -30,9 +32,17 @@ def with_held_out(variant: Variant, held_out: HeldOut, rate: float) -> Variant:
 
 
 def tolerant_threshold(held_out: HeldOut, nuisance: np.ndarray, rate: float) -> float:
-    """The conformal one, raised if need be until it flags at most twice `rate` under nuisance."""
-    least = float(np.quantile(nuisance, max(1 - 2 * rate, 0))) if len(nuisance) else 0.0
-    return max(conformal_threshold(held_out.scores, held_out.weights, rate), least)
+    """The conformal one, between two bounds.
+
+    In a short recording it would be about the highest score. One event may not lift it over the
+    fence of the rest, unless more than twice `rate` would then be flagged. And it is high enough
+    for most images under `nuisance`, each of which has met several kinds at once.
+    """
+    scores = held_out.scores
+    threshold = conformal_threshold(scores, held_out.weights, rate)
+    if held_out.weights.sum() < 2 * images_needed(rate) < len(scores):
+        threshold = min(threshold, max(upper_fence(scores), _exceeded_by(scores, 2 * rate)))
+    return max(threshold, _exceeded_by(nuisance, _NUISANCE_ALARMS * rate))
 
 
 def recalibrated(
@@ -63,3 +73,7 @@ def _thinned(fresh: HeldOut, old: HeldOut, fewest: int) -> HeldOut:
     usual = np.median([points[labels == label].var(0).sum() for label in np.unique(labels)])
     variety = fresh.images.outputs.richest.var(0).sum() / (usual + 1e-12)
     return fresh[spread(len(fresh), max(round(4 * float(variety) * len(fresh)), fewest))]
+
+
+def _exceeded_by(scores: np.ndarray, share: float) -> float:
+    return float(np.quantile(scores, 1 - share)) if len(scores) and share < 1 else 0.0

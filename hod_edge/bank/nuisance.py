@@ -9,7 +9,7 @@ _STOPS = (-0.8, 0.35)  # of exposure, in the picture's own values
 _WARMTH = 0.15  # red's gain and blue's loss, at most
 _CLOUD = (0.7, 1.1)
 _NOISE = 5.0  # levels, after the resize has averaged the sensor's
-_QUALITY = (35, 95)  # of a JPEG at the input's size, which loses more than one of a whole frame
+_QUALITY = (50, 95)  # of a JPEG at the input's size, which loses more than one of a whole frame
 _SHAKE = 0.02  # of the frame's height and width
 
 

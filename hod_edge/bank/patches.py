@@ -6,13 +6,12 @@ import numpy as np
 
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.frames.resize import Shape, resize
-from hod_edge.scoring.patches import HOTTEST, OF_THE_FIT, PatchScorer, peak
+from hod_edge.scoring.patches import HOTTEST, OF_THE_FIT, PatchScorer
 from hod_edge.search.coreset import coreset
 
 MOST_ADDED_ROWS = 1024
 
 _IGNORED = 230  # 255ths of a cell
-_NEARLY_FLAGGED, _TAUGHT = 0.9, 0.6  # of the threshold: an image's heat before and after
 
 
 def ignored_cells(preprocessing: Preprocessing, grid: Shape) -> np.ndarray:
@@ -31,18 +30,16 @@ def covering(patches: np.ndarray, ignored: np.ndarray, most_rows: int) -> PatchS
 
 
 def taught_patches(
-    scorer: PatchScorer, patches: np.ndarray, labels: np.ndarray, threshold: float
+    scorer: PatchScorer, patches: np.ndarray, labels: np.ndarray, heat: float
 ) -> PatchScorer:
-    """With the fewest rows that cool those images which `scorer` flags or nearly flags.
+    """With the fewest rows that bring the heat of all `patches` down to `heat`.
 
-    `patches` come from `PatchScorer.hottest`. Where room runs out, the added rows are thinned
-    evenly, old and new alike, and the fit's are never touched.
+    They come from `PatchScorer.hottest`. Where room runs out, the added rows are thinned evenly,
+    old and new alike, and the fit's are never touched.
     """
-    gaps = scorer.distances(patches)
-    hot = peak(scorer.heat(gaps)) > _NEARLY_FLAGGED * threshold
-    points, labels = patches[hot].reshape(-1, patches.shape[3]), labels[hot].repeat(gaps[0].size)
-    radius = scorer.offset + _TAUGHT * threshold / scorer.weight
-    rows = coreset(points, MOST_ADDED_ROWS, gaps[hot].ravel(), radius)
+    points, labels = patches.reshape(-1, patches.shape[3]), labels.repeat(patches.shape[2])
+    radius = scorer.offset + heat / scorer.weight
+    rows = coreset(points, MOST_ADDED_ROWS, scorer.distances(patches).ravel(), radius)
     scorer = replace(
         scorer,
         tangents=np.concatenate([scorer.tangents, points[rows]]),

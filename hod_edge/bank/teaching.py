@@ -5,6 +5,7 @@ ones on the novelty coordinate, so the rows are out of reach of every frame outs
 A frame's verdict can therefore change only if it is inside.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -22,6 +23,7 @@ from hod_edge.statistics.outliers import bisect, upper_fence
 
 _FEWEST_FOR_A_GAUSSIAN = 8  # images; fewer cannot show how their kind varies
 _NEARLY_FLAGGED = 0.9  # of the threshold
+_TAUGHT_HEAT, _FRAME_PART = 0.6, 0.5  # likewise
 _CONDITION = 3.0  # spreads of `upper_fence`, over the held-out scores
 _APART = 1.5  # radii from a condition's mean to the nearest familiar image, at least
 _RIM = 0.12  # of a cluster's radius, over which its height rises by one threshold
@@ -35,9 +37,12 @@ Addition = tuple[Cluster | None, Encoded]  # no cluster without a novelty coordi
 
 def taught(variant: Variant, images: Encoded) -> Scorer:
     """The variant's scorer, changed so as to accept `images` at the same threshold."""
-    if patches := variant.scorer.patches:
-        patches = taught_patches(patches, images.outputs.patches, images.labels, variant.threshold)
-    return replace(_taught_frames(variant, images), patches=patches)
+    patches, threshold = variant.scorer.patches, variant.threshold
+    if patches and patches.onset is not None:
+        hot = images[variant.scorer.score(images.outputs) > _NEARLY_FLAGGED * threshold]
+        heat = min(_TAUGHT_HEAT * threshold, patches.onset or math.inf)
+        patches = taught_patches(patches, hot.outputs.patches, hot.labels, heat)
+    return replace(_taught_frames(_frames_alone(variant), images), patches=patches)
 
 
 def overlap(variant: Variant, images: Encoded) -> float:
@@ -45,12 +50,21 @@ def overlap(variant: Variant, images: Encoded) -> float:
     return _share_inside(variant, _sized_gaussian(images)[0], images)
 
 
+def _frames_alone(variant: Variant) -> Variant:
+    """Without patches. If those lead, with the part of the threshold that they leave."""
+    alone = replace(variant, scorer=replace(variant.scorer, patches=None))
+    if not (variant.scorer.patches and variant.scorer.patches.onset == 0):
+        return alone
+    held_out = replace(variant.held_out, scores=alone.scorer.score(variant.held_out.images.outputs))
+    return replace(alone, threshold=_FRAME_PART * variant.threshold, held_out=held_out)
+
+
 def _taught_frames(variant: Variant, images: Encoded) -> Scorer:
     """A new class or condition is covered by Gaussians, and what is still flagged by small balls.
 
     A Gaussian around the mere tail of a known class would take in its look-alikes too.
     """
-    scorer, limit = replace(variant.scorer, patches=None), _NEARLY_FLAGGED * variant.threshold
+    scorer, limit = variant.scorer, _NEARLY_FLAGGED * variant.threshold
     far = max(upper_fence(variant.held_out.scores, _CONDITION), variant.threshold)
     for label in np.unique(images.labels).tolist():
         own, is_new = images[images.labels == label], label not in scorer.bank.labels
