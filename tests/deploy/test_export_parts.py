@@ -51,7 +51,7 @@ def test_sums_beyond_float32_are_rarely_one_level_out():
 def search(queries, bank, curvature, k, per_frame=1):
     builder = Builder()
     given = builder.input("queries", np.float32, bank.shape[1])
-    found = nearest(given, bank, curvature, k, per_frame)
+    found = nearest(given, bank, curvature, k, 0.003 / curvature**0.5, per_frame)
     builder.output("distances", found.distances, np.float32, k)
     builder.output("rows", found.rows, np.int64, k)
     return run(builder.model.SerializeToString(), {"queries": queries})

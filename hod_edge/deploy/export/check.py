@@ -8,7 +8,7 @@ import numpy as np
 
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.deploy.export.graph import preprocessing_graph, scoring_graph
-from hod_edge.deploy.export.scoring import FLAGGED
+from hod_edge.deploy.export.scoring import FLAGGED, TOLERANCE
 from hod_edge.detector.verdict import Neighbour, majority_label
 from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels
@@ -18,7 +18,6 @@ from hod_edge.model.probes import probe_images
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.search.selection import spread
 
-TOLERANCE = 0.01  # of the threshold, or of a value above it
 _MOST_OF_A_KIND = 48  # held-out images, challenges or clusters
 _MOST_RELABELLED = 0.02  # of the inputs: rounding can swap two neighbours, and so tip a vote
 _MOST_REROUNDED = 0.001  # of the resize's samples, by one level, where its sums outgrow float32
@@ -69,7 +68,7 @@ def _compare(results: Arrays, outputs: Outputs, model: Model) -> float:
     judged, worst = scorer.judge(outputs), 0.0
     for name, expected in (("score", judged.scores), ("heat", judged.heat)):
         if expected is not None:
-            scale = np.maximum(expected, max(threshold, 1e-30))
+            scale = np.maximum(expected, max(threshold, 1e-30))  # far above it, errors are relative
             error = float((np.abs(results[name] - expected) / scale).max())
             if not error <= TOLERANCE:
                 raise _differs(f"moves a {name} by {error:.1%} of the threshold")

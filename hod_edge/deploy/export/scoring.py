@@ -11,6 +11,7 @@ from hod_edge.scoring.novelty import Cluster, Novelty
 from hod_edge.scoring.patches import CURVATURE, HOTTEST, ONSET_SLOPE, PatchScorer
 
 FLAGGED = -1  # the `label` of a flagged frame
+TOLERANCE = 0.01  # of a score or heat, as a share of the threshold
 
 
 def add_verdict(outputs: Mapping[str, Tensor], model: Model) -> None:
@@ -19,12 +20,13 @@ def add_verdict(outputs: Mapping[str, Tensor], model: Model) -> None:
     A graph cannot raise, so a frame that `Detector` would refuse to judge scores infinity.
     """
     scorer, tangents, builder = model.fp32.scorer, outputs["head"], outputs["head"].builder
+    threshold = float(model.fp32.threshold)
     if scorer.novelty:
         tangents = joined([tangents, _novelty(outputs["features"], scorer.novelty)], 1)
-    found = nearest(tangents, scorer.bank.tangents, scorer.curvature, scorer.k)
+    found = nearest(tangents, scorer.bank.tangents, scorer.curvature, scorer.k, TOLERANCE * threshold)
     score, sound = found.distances.op("Gather", [scorer.k - 1], axis=1), found.sound
     if patches := scorer.patches:
-        heat, sound_patches = _heat(outputs["patches"], patches)
+        heat, sound_patches = _heat(outputs["patches"], patches, TOLERANCE * threshold)
         sound = sound & sound_patches
         if patches.onset is not None:
             hottest, _ = heat.top(min(HOTTEST, patches.ignored.size), largest=True)
@@ -32,7 +34,7 @@ def add_verdict(outputs: Mapping[str, Tensor], model: Model) -> None:
             score = score.op("Max", peak.op("Min", (peak - float(patches.onset)) * ONSET_SLOPE))
 
     score = score.where(sound, np.inf).reshape(-1)
-    familiar = score.op("LessOrEqual", float(model.fp32.threshold))
+    familiar = score.op("LessOrEqual", threshold)
     classes = np.searchsorted(model.classes, scorer.bank.labels).astype(np.int32)
     label = _majority(builder.op("Gather", classes, found.rows), scorer.k)
     builder.output("score", score, np.float32)
@@ -65,10 +67,10 @@ def _heights(features: Tensor, clusters: Sequence[Cluster]) -> Tensor:
     return ((squares.op("Sqrt") - radii) * slopes).op("Relu") + floors
 
 
-def _heat(patches: Tensor, scorer: PatchScorer) -> tuple[Tensor, Tensor]:
+def _heat(patches: Tensor, scorer: PatchScorer, resolution: float) -> tuple[Tensor, Tensor]:
     """(n, rows, columns, dim) -> the heat, (n, cells), and whether all of it is sound, (n, 1)."""
     cells, queries = scorer.ignored.size, patches.reshape(-1, scorer.tangents.shape[1])
-    found = nearest(queries, scorer.tangents, CURVATURE, 1, cells)
+    found = nearest(queries, scorer.tangents, CURVATURE, 1, resolution / scorer.weight, cells)
     weights = np.where(scorer.ignored.ravel(), 0.0, scorer.weight)
     heat = (found.distances.reshape(-1, cells) - float(scorer.offset)).op("Relu") * weights
     sound_cells = found.sound.cast(np.float32).reshape(-1, cells).sum(keepdims=True)

@@ -6,6 +6,7 @@ Matrix products rank the bank, and their terms cancel. So they only make a short
 are then measured by their differences from the query.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ from hod_edge.deploy.export.builder import Tensor, joined
 from hod_edge.search.limits import MAX_RADIUS
 
 _TINY = 1e-30  # under a square root, as in geometry.py
-_NEAR_THE_ORIGIN = 4.0  # a weight, that of radius 2.6. One product's error grows as its square.
+_BLUR = np.finfo(np.float32).eps ** 0.5  # one product confuses rows within this times sinh(radius)
 _GRID = 2.0**11  # sums of products of multiples of 1 / _GRID are exact in float32, up to 4
 _MOST_PAIRS = 1 << 20  # of one frame's queries and rows that are ranked at once
 _MOST_PARTS = 64
+
+_Ranking = Callable[[Tensor, np.ndarray, np.ndarray, int], tuple[Tensor, Tensor]]
 
 
 class Found(NamedTuple):
@@ -28,9 +31,12 @@ class Found(NamedTuple):
 
 
 def nearest(
-    queries: Tensor, bank: np.ndarray, curvature: float, k: int, per_frame: int = 1
+    queries: Tensor, bank: np.ndarray, curvature: float, k: int, resolution: float, per_frame: int = 1
 ) -> Found:
-    """`queries` and `bank` are tangents, (any, dim). Each frame makes `per_frame` queries."""
+    """`queries` and `bank` are tangents, (any, dim). Each frame makes `per_frame` queries.
+
+    Rows may be mistaken for each other if their distances are within `resolution`.
+    """
     scaled = queries * curvature**0.5
     squared_radii = scaled.squared_norm(keepdims=True)
     sound = squared_radii.op(
@@ -39,10 +45,13 @@ def nearest(
     radii = (squared_radii.where(sound, 0.0) + _TINY).op("Sqrt")
     points = scaled.where(sound, 0.0) * ((radii * 0.5).op("Tanh") / radii)
 
+    blur = _BLUR * np.sinh(geometry.radius(bank, curvature).max()) / curvature**0.5
+    rank = _ranked if blur <= resolution else _ranked_finely
     parts = min(-(-len(bank) * per_frame // _MOST_PAIRS), _MOST_PARTS, len(bank))
     keys, rows = [], []
     for part in np.array_split(np.arange(len(bank)), parts):
-        part_keys, places = _shortlist(points, bank[part], curvature, min(2 * k - 1, len(part)))
+        count = min(2 * k - 1, len(part))
+        part_keys, places = _shortlist(points, bank[part], curvature, count, rank)
         keys.append(part_keys)
         rows.append(places + part[0].astype(np.int64))
     best, places = joined(keys, 1).top(k, largest=False)
@@ -52,12 +61,11 @@ def nearest(
 
 
 def _shortlist(
-    queries: Tensor, tangents: np.ndarray, curvature: float, count: int
+    queries: Tensor, tangents: np.ndarray, curvature: float, count: int, rank: _Ranking
 ) -> tuple[Tensor, Tensor]:
     """The exact keys |u - u'|^2 w' of `count` rows that rank first, and those rows."""
     points, weights = geometry.poincare(tangents.astype(float), curvature)
     points = points.astype(np.float32).astype(float)  # as the graph will hold them
-    rank = _ranked if weights.max() <= _NEAR_THE_ORIGIN else _ranked_finely
     rows, chosen = rank(queries, points, weights, count)
     gaps = chosen - queries.op("Unsqueeze", [1])
     return gaps.squared_norm() * queries.builder.op("Gather", weights, rows), rows
@@ -76,7 +84,7 @@ def _ranked(
 def _ranked_finely(
     queries: Tensor, points: np.ndarray, weights: np.ndarray, count: int
 ) -> tuple[Tensor, Tensor]:
-    """As `_ranked`, for points so near the ball's edge that one product cannot tell them apart.
+    """As `_ranked`, for points that one product cannot tell apart, as near the ball's edge.
 
     Each u is split into h on a grid and a small rest l (Ozaki et al. 2012). In
 
