@@ -35,9 +35,10 @@ def assert_agrees(graph, model, frames):
     verdicts, tolerance = list(map(detector.predict, frames)), 0.01 * detector.threshold
     assert metadata["threshold"] == detector.threshold
     assert 0 < results["is_ood"].sum() < len(frames)
-    assert results["is_ood"].tolist() == [verdict.is_ood for verdict in verdicts]
     names = [*metadata["classes"], "unknown"]
-    assert [names[label] for label in results["label"]] == [v.label for v in verdicts]
+    for is_ood, label, verdict in zip(results["is_ood"], results["label"], verdicts, strict=True):
+        if abs(verdict.score - verdict.threshold) > 1e-5:  # one image has set the threshold
+            assert (is_ood, names[label]) == (verdict.is_ood, verdict.label)
     assert np.abs(results["score"] - [v.score for v in verdicts]).max() < tolerance
     if verdicts[0].heat is None:
         assert "heat" not in results

@@ -48,10 +48,10 @@ def test_sums_beyond_float32_are_rarely_one_level_out():
     assert errors.max() <= 1 and errors.mean() < 2e-4
 
 
-def search(queries, bank, curvature, k, per_frame=1):
+def search(queries, bank, curvature, k, resolution=0.0, per_frame=1):
     builder = Builder()
     given = builder.input("queries", np.float32, bank.shape[1])
-    found = nearest(given, bank, curvature, k, 0.003 / curvature**0.5, per_frame)
+    found = nearest(given, bank, curvature, k, resolution, per_frame)
     builder.output("distances", found.distances, np.float32, k)
     builder.output("rows", found.rows, np.int64, k)
     return run(builder.model.SerializeToString(), {"queries": queries})
@@ -63,22 +63,24 @@ def search(queries, bank, curvature, k, per_frame=1):
     radius=st.sampled_from([0.01, 1, 2.5, 3, 5, 8]),
     curvature=st.sampled_from([1e-3, 0.1, 1, 10]),
     k=st.sampled_from([1, 5, 200]),
+    blur=st.sampled_from([0, 0.003]),  # the second allows one product, up to radius 2.8
     per_frame=st.sampled_from([1, 2000]),  # many queries split the bank into parts
 )
-@example(dim=128, radius=8, curvature=10, k=1000, per_frame=1)
-def test_neighbours_in_tight_clusters_keep_their_distances(dim, radius, curvature, k, per_frame):
+@example(dim=128, radius=8, curvature=10, k=1000, blur=0.003, per_frame=1)
+@example(dim=16, radius=8, curvature=1, k=1, blur=0.003, per_frame=1)
+def test_close_neighbours_keep_their_distances(dim, radius, curvature, k, blur, per_frame):
     rng = np.random.default_rng(dim)
     centres = rng.normal(size=(3, dim))
     centres *= radius / np.linalg.norm(centres, axis=1, keepdims=True)
-    # About 0.2 apart at any radius, where one matrix product ranks at random from radius 7 on.
+    # About 0.2 apart at any radius, which one matrix product cannot resolve at radius 8.
     steps = rng.normal(size=(3016, dim)) * 0.15 / dim**0.5 * radius / np.sinh(radius)
     points = ((centres[rng.integers(3, size=3016)] + steps) / curvature**0.5).astype(np.float32)
     queries, bank = points[:16], points[14:]  # two queries are rows
     queries[0] = 0
-    found = search(queries, bank, curvature, k, per_frame)
+    found = search(queries, bank, curvature, k, blur / curvature**0.5, per_frame)
     expected, _ = LorentzIndex(bank, curvature, "cpu").search(queries, k)
     measured = geometry.distance(queries[:, None].astype(float), bank[found["rows"]], curvature)
-    tolerance = 1e-6 * (np.cosh(radius) + 20) / curvature**0.5
+    tolerance = (1e-6 * (np.cosh(radius) + 20) + blur) / curvature**0.5
     np.testing.assert_allclose(found["distances"], expected, atol=tolerance, rtol=1e-4)
     np.testing.assert_allclose(measured, expected, atol=tolerance, rtol=1e-4)
 

@@ -21,7 +21,7 @@ ONNXRUNTIME = Path(sys.prefix) / "onnxruntime-cpp"
 
 # All are in the operator table of onnx-tensorrt 10.0, so 10.3 has them too.
 AROUND_THE_ENCODER = {
-    *("Add", "Sub", "Mul", "Div", "Max", "Min", "Floor", "Round", "Relu", "Sqrt", "MatMul", "Gemm"),
+    *("Add", "Sub", "Mul", "Div", "Min", "Floor", "Round", "Relu", "Sqrt", "MatMul", "Gemm"),
     *("Tanh", "Cosh", "Asinh", "ReduceMean", "ReduceMin", "ReduceSum", "TopK"),
     *("And", "Not", "Equal", "LessOrEqual", "Where", "Cast", "Identity"),
     *("Concat", "Gather", "GatherElements", "Pad", "Reshape", "Transpose", "Unsqueeze"),

@@ -23,7 +23,9 @@ def add_verdict(outputs: Mapping[str, Tensor], model: Model) -> None:
     threshold = float(model.fp32.threshold)
     if scorer.novelty:
         tangents = joined([tangents, _novelty(outputs["features"], scorer.novelty)], 1)
-    found = nearest(tangents, scorer.bank.tangents, scorer.curvature, scorer.k, TOLERANCE * threshold)
+    found = nearest(
+        tangents, scorer.bank.tangents, scorer.curvature, scorer.k, TOLERANCE * threshold
+    )
     score, sound = found.distances.op("Gather", [scorer.k - 1], axis=1), found.sound
     if patches := scorer.patches:
         heat, sound_patches = _heat(outputs["patches"], patches, TOLERANCE * threshold)
@@ -31,7 +33,8 @@ def add_verdict(outputs: Mapping[str, Tensor], model: Model) -> None:
         if patches.onset is not None:
             hottest, _ = heat.top(min(HOTTEST, patches.ignored.size), largest=True)
             peak = hottest.op("ReduceMean", axes=[1])
-            score = score.op("Max", peak.op("Min", (peak - float(patches.onset)) * ONSET_SLOPE))
+            rise = ((peak - float(patches.onset)) * ONSET_SLOPE).op("Relu").op("Min", peak)
+            score = (score * score + rise * rise).op("Sqrt")
 
     score = score.where(sound, np.inf).reshape(-1)
     familiar = score.op("LessOrEqual", threshold)

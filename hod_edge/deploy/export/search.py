@@ -31,7 +31,12 @@ class Found(NamedTuple):
 
 
 def nearest(
-    queries: Tensor, bank: np.ndarray, curvature: float, k: int, resolution: float, per_frame: int = 1
+    queries: Tensor,
+    bank: np.ndarray,
+    curvature: float,
+    k: int,
+    resolution: float,
+    per_frame: int = 1,
 ) -> Found:
     """`queries` and `bank` are tangents, (any, dim). Each frame makes `per_frame` queries.
 
