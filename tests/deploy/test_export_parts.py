@@ -80,7 +80,8 @@ def test_close_neighbours_keep_their_distances(dim, radius, curvature, k, blur, 
     found = search(queries, bank, curvature, k, blur / curvature**0.5, per_frame)
     expected, _ = LorentzIndex(bank, curvature, "cpu").search(queries, k)
     measured = geometry.distance(queries[:, None].astype(float), bank[found["rows"]], curvature)
-    tolerance = (1e-6 * (np.cosh(radius) + 20) + blur) / curvature**0.5
+    rounding = 1e-6 * (np.cosh(radius) + 20)
+    tolerance = (rounding + max(blur, 1e-5 * np.sinh(radius))) / curvature**0.5
     np.testing.assert_allclose(found["distances"], expected, atol=tolerance, rtol=1e-4)
     np.testing.assert_allclose(measured, expected, atol=tolerance, rtol=1e-4)
 

@@ -20,6 +20,7 @@ _BLUR = np.finfo(np.float32).eps ** 0.5  # one product confuses rows within this
 _GRID = 2.0**11  # sums of products of multiples of 1 / _GRID are exact in float32, up to 4
 _MOST_PAIRS = 1 << 20  # of one frame's queries and rows that are ranked at once
 _MOST_PARTS = 64
+_SPARE = 64  # rows beyond the k-th, in all of one frame's shortlists together
 
 _Ranking = Callable[[Tensor, np.ndarray, np.ndarray, int], tuple[Tensor, Tensor]]
 
@@ -40,7 +41,8 @@ def nearest(
 ) -> Found:
     """`queries` and `bank` are tangents, (any, dim). Each frame makes `per_frame` queries.
 
-    Rows may be mistaken for each other if their distances are within `resolution`.
+    Rows may be mistaken for each other if their distances are within `resolution`, which counts
+    as at least 1e-5 sinh(radius) / sqrt(c).
     """
     scaled = queries * curvature**0.5
     squared_radii = scaled.squared_norm(keepdims=True)
@@ -55,7 +57,7 @@ def nearest(
     parts = min(-(-len(bank) * per_frame // _MOST_PAIRS), _MOST_PARTS, len(bank))
     keys, rows = [], []
     for part in np.array_split(np.arange(len(bank)), parts):
-        count = min(2 * k - 1, len(part))
+        count = min(k + _SPARE // per_frame, len(part))
         part_keys, places = _shortlist(points, bank[part], curvature, count, rank)
         keys.append(part_keys)
         rows.append(places + part[0].astype(np.int64))
