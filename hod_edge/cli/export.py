@@ -36,6 +36,6 @@ def export(model: Path, output: Path, frame: tuple[int, int] | None) -> None:
             "Input": f"images, uint8 RGB (n, {height}, {width}, 3): {content}",
             "Outputs": f"score, is_ood, label{heat}",
             "Threshold": f"{done.model.fp32.threshold:.4g}",
-            "Check": f"agrees with the detector within {max(done.error, 1e-4):.2%} of the threshold",
+            "Check": f"matches the detector within {max(done.error, 1e-4):.2%} of the threshold",
         }
     )
