@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import av
 import click
 import numpy as np
 from defects import image_files, percent
@@ -21,6 +20,7 @@ from synthetic import Cutout, at_border, broken_frames, dusk, turned
 from hod_edge import Detector, HodError, Verdict, Watch, fit
 from hod_edge.cli.output import plain_messages
 from hod_edge.evaluation.layout import read_mask
+from hod_edge.model.file import check_output
 
 Row = dict[str, Any]
 CLEAN, SMALL, LEFT = "harmless/clean", "object_0.5", "object_2"
@@ -83,16 +83,6 @@ def tally(verdicts: list[Verdict]) -> Row:
     return {"frames": len(verdicts), "flagged": flagged, "reasons": reasons}
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:
-    """Without loss."""
-    with av.open(str(path), "w") as container:
-        layout: Row = {"height": shape[0], "width": shape[1], "pix_fmt": "gbrp"}
-        stream: Any = container.add_stream("utvideo", FRAME_RATE, **layout)
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-        container.mux(stream.encode())
-
-
 def alarm_counts(events: Iterable[dict[str, Any]], count: int) -> Row:
     """Of a `Watch` over `count` frames. The delay is from half way to the next alarm."""
     events = list(events)
@@ -111,11 +101,8 @@ def dusks(
 ) -> Iterator[Row]:
     things = [Cutout.of(image, mask) for image, mask in objects(folder, LEFT)]
     for name, thing in (("nothing", None), (LEFT, things[seed % len(things)])):
-        with tempfile.TemporaryDirectory() as scratch:
-            video = Path(scratch, "dusk.avi")
-            write_video(video, dusk(clean, count, thing, seed), clean[0].shape)
-            counts = alarm_counts(Watch(detector, video).events(), count)
-        yield {"left half way": name, "seed": seed} | counts
+        watch = Watch(detector, dusk(clean, count, thing, seed), fps=FRAME_RATE)
+        yield {"left half way": name, "seed": seed} | alarm_counts(watch.events(), count)
 
 
 def measure(detector: Detector, folder: Path, dusk_frames: int, seed: int) -> Row:
@@ -169,6 +156,8 @@ def main(
     runs = []
     with plain_messages(), tempfile.TemporaryDirectory() as scratch:
         check_layout(data)
+        if output:
+            check_output(output, ".json")
         path = model or Path(scratch, "model.hod")
         for seed in range(seeds or (1 if model else 3)):
             if not model:
@@ -183,6 +172,7 @@ def main(
         print_table([row for run in runs for row in run["dusks"]])
     if output:
         report = {"hardware": hardware(), "options": asked, "runs": runs}
+        output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(json.dumps(report, indent=1) + "\n")
 
 

@@ -11,7 +11,8 @@ from inspection_tables import by_detector, by_patch_bank
 from PIL import Image
 from runs import Key, Run, read_runs, save_run
 
-from hod_edge import HodError
+from hod_edge import Detector, HodError
+from hod_edge.training.options import FitOptions
 
 SQUARE = np.s_[8:32, 36:60]
 
@@ -104,9 +105,22 @@ def test_peers_get_every_image_unless_there_are_too_many():
     assert thinned(images, 320) == images[::2] and thinned(images, 319) == images[::3]
 
 
-@pytest.mark.trains
-def test_a_real_fit_is_measured_once(data):
-    options = ["--no-peers", "--seeds", "1", "--effort", "fast", "--input-size", "64"]
+def test_a_real_model_is_measured_once(tmp_path, scene, scene_path, write_folder, monkeypatch):
+    """The shared model stands for the fit, which would take most of a minute."""
+    folder, frames, mask = tmp_path / "inspection/view", scene.frames(8), np.zeros((192, 256), bool)
+    mask[120:152, 150:182] = True
+    write_folder(folder / "train/good", frames[:1])
+    write_folder(folder / "test/good", frames[1:6])
+    write_folder(folder / "test/thing", map(scene.with_object, frames[6:]))
+    write_folder(folder / "ground_truth/thing", [mask, mask])
+    fits = []
+
+    def fit(train, output, progress, **options):
+        fits.append((train, FitOptions.of(**options)))
+        return Detector(scene_path)
+
+    monkeypatch.setattr("inspection.fit", fit)
+    data, options = tmp_path, ["--no-peers", "--seeds", "1", "--patch-dim", "64"]
     first = invoke(data, *options)
     assert first.exit_code == 0, first.output
     (saved,) = read_runs(data / "runs.json")
@@ -114,6 +128,7 @@ def test_a_real_fit_is_measured_once(data):
     assert saved.figures["pixel AUROC"] > 85
     assert "1 of 1 runs are already" in invoke(data, *options).output
     assert read_runs(data / "runs.json") == [saved]
+    assert fits == [(folder / "train", FitOptions(patch_dim=64))]
 
 
 def test_the_blockwise_sampler_chooses_as_anomalibs():

@@ -3,11 +3,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import scene
+import scene as benchmark
 from click.testing import CliRunner
 from synthetic import Cutout, at_border, dusk, turned
-
-from hod_edge.data.video import Recording
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +35,8 @@ def test_an_object_that_would_not_show_is_not_placed():
 
 
 def test_near_the_edge_is_within_eight_percent_of_any_side():
-    assert all(scene.is_near_edge(disc(*at)) for at in [(7, 30), (40, 30), (20, 8), (20, 55)])
-    assert not any(scene.is_near_edge(disc(*at)) for at in [(8, 9), (39, 54)])
+    assert all(benchmark.is_near_edge(disc(*at)) for at in [(7, 30), (40, 30), (20, 8), (20, 55)])
+    assert not any(benchmark.is_near_edge(disc(*at)) for at in [(8, 9), (39, 54)])
 
 
 def test_a_turned_camera_sees_another_view_with_no_blank_corners(frames):
@@ -48,42 +46,44 @@ def test_a_turned_camera_sees_another_view_with_no_blank_corners(frames):
     assert np.abs(view.astype(int) - frame).mean() > 15
 
 
-def test_a_dusk_fades_gains_its_object_half_way_and_is_stored_exactly(frames, tmp_path):
+def test_a_dusk_fades_and_gains_its_object_half_way(frames):
     mask = disc(20, 30)
     thing = Cutout.of(with_disc(frames[0], mask), mask)
     empty, left = (np.array(list(dusk(frames, 13, each, 0))) for each in (None, thing))
     assert empty[-1].mean() / empty[0].mean() == pytest.approx(0.5, abs=0.02)
     assert (empty != left).any((1, 2, 3)).tolist() == [False] * 6 + [True] * 7
-    scene.write_video(tmp_path / "dusk.avi", left, frames[0].shape)
-    stored = [frame.pixels for frame in Recording(tmp_path / "dusk.avi")]
-    np.testing.assert_array_equal([p.array[..., :: -1 if p.bgr else 1] for p in stored], left)
 
 
 def test_alarms_are_counted_on_either_side_of_half_way():
     events = [{"event": "alarm_start", "frame": frame} for frame in (49, 54, 80)]
     events += [{"event": "drift", "frame": 90}, {"event": "summary", "frames": 100, "flagged": 40}]
-    assert list(scene.alarm_counts(events, 100).values()) == [40, 1, 2, 4]
+    assert list(benchmark.alarm_counts(events, 100).values()) == [40, 1, 2, 4]
 
 
 def test_seeds_are_averaged_and_their_reasons_pooled():
     tallies = [(10, Counter(object=1)), (30, Counter(object=2, moved=1))]
     runs = [{"shake": {"frames": 10, "flagged": n, "reasons": why}} for n, why in tallies]
-    (row,) = scene.over_seeds(runs)
+    (row,) = benchmark.over_seeds(runs)
     assert list(row.values()) == ["shake", 10, 20, 10, 30, "object 75%, moved 25%"]
 
 
-def test_a_model_of_clothes_flags_all_of_a_landscape(frames, tiny, tmp_path, write_folder):
-    masks = [disc(20, 30), disc(5, 30)]
-    write_folder(tmp_path / scene.CLEAN, frames)
-    for kind in (scene.SMALL, scene.LEFT):
-        write_folder(tmp_path / "unknown" / kind, map(with_disc, frames, masks))
+def test_a_scenes_model_flags_objects_and_little_else(scene, scene_path, tmp_path, write_folder):
+    frames, masks = scene.frames(4), np.zeros((2, 192, 256), bool)
+    masks[0, 110:150, 140:180] = masks[1, 2:42, 190:230] = True
+    objects = list(map(scene.with_object, frames, [(140, 110, 180, 150), (190, 2, 230, 42)]))
+    write_folder(tmp_path / benchmark.CLEAN, frames)
+    for kind in (benchmark.SMALL, benchmark.LEFT):
+        write_folder(tmp_path / "unknown" / kind, objects)
         write_folder(tmp_path / "masks" / kind, masks)
-    options = ["--data", tmp_path, "--model", tiny, "--output", tmp_path / "scene.json"]
-    result = CliRunner().invoke(scene.main, [*map(str, options), "--dusk-frames", "60"])
+    options = ["--data", tmp_path, "--model", scene_path, "--output", tmp_path / "new/scene.json"]
+    result = CliRunner().invoke(benchmark.main, [*map(str, options), "--dusk-frames", "24"])
     assert result.exit_code == 0, result.output
 
-    (run,) = json.loads((tmp_path / "scene.json").read_text())["runs"]
-    assert run["kinds"]["unknown/object_0.5 near the edge"]["frames"] == 1
-    assert run["kinds"]["unknown/object_0.5 on the border"]["frames"] == 2
-    assert run["kinds"][scene.CLEAN]["flagged"] == 100
-    assert [each["alarms, first half"] for each in run["dusks"]] == [1, 1]
+    (run,) = json.loads((tmp_path / "new/scene.json").read_text())["runs"]
+    kinds = run["kinds"]
+    assert kinds["unknown/object_0.5 near the edge"]["frames"] == 1
+    assert kinds["unknown/object_0.5 on the border"]["frames"] == 2
+    assert kinds[benchmark.CLEAN]["flagged"] <= 25
+    assert kinds["unknown/object_2"]["flagged"] == kinds["broken/black"]["flagged"] == 100
+    alarms = [(each["alarms, first half"], each["second half"]) for each in run["dusks"]]
+    assert alarms == [(0, 0), (0, 1)]

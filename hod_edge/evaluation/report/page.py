@@ -57,7 +57,6 @@ def write_report(
         faults=FAULTS,
         colours=plots.colours(len(sets)),
         bank_colour=plots.BANK,
-        defect_colour=pictures.DEFECT,
         histograms=plots.histograms(scores, threshold),
         roc=plots.roc(scores, threshold) if catches else None,
         trade_off=plots.trade_off(scores, threshold) if catches else None,

@@ -16,7 +16,7 @@ from hod_edge.evaluation.defects import defect_of
 from hod_edge.evaluation.sets import JudgedImage, read_again
 from hod_edge.frames.pixels import Pixels
 
-DEFECT = "#00e5ff"  # no heat has this colour
+_CYAN = "#00e5ff"  # no heat has this colour
 _SIDE = 320
 
 
@@ -34,7 +34,7 @@ def marked(detector: Detector, images: Iterable[JudgedImage]) -> list[bytes]:
     for image, pixels in read_again(images):
         picture = _picture(detector, pixels, marked=True)
         if (defect := defect_of(image, pixels)) is not None:
-            picture.paste(DEFECT, mask=_outline(defect, picture.size))
+            picture.paste(_CYAN, mask=_outline(defect, picture.size))
         pictures.append(_jpeg(picture))
     return pictures
 
