@@ -38,12 +38,14 @@ class Case(NamedTuple):
 SEARCHES = [
     Case(2000, 16, 5, 1),
     Case(2000, 64, 5, 1),
+    Case(1024, 16, 1, 100),  # a frame's patches, in a default model of several classes
+    Case(3136, 64, 1, 256),  # and where patches lead
     *(Case(50_000, dim, 50, 10_000) for dim in (2, 16, 128)),
     *(Case(50_000, 16, k, 10_000) for k in (200, 1000)),
 ]
-SMOKE = [Case(300, 16, 5, 1), Case(300, 16, 50, 40)]
+SMOKE = [Case(300, 16, 5, 1), Case(300, 16, 50, 40), Case(300, 64, 1, 40)]
 SECONDS = 0.3  # for each timing
-PER_GRAPH = 20  # single queries queued at a time, or the wait for them is what gets timed
+PER_GRAPH = 20  # short searches queued at a time, or the wait for them is what gets timed
 
 
 def has_peers() -> bool:
@@ -96,7 +98,7 @@ def time_search(case: Case, stream: CudaStream, bandwidth: float) -> dict[str, o
     device_bank, heads = DeviceBank(stream, bank, 1.0), stream.upload(queries)
     found = Buffer(case.queries * case.k * FOUND.itemsize)
     enqueue = partial(device_bank.enqueue, case.queries, case.k, heads.address, 0, found.address)
-    count = PER_GRAPH if case.queries == 1 else 1
+    count = PER_GRAPH if case.queries < 1000 else 1
     eager, captured = (queued(stream, enqueue, count, as_graph) for as_graph in (False, True))
     distances = stream.download(found, FOUND)["distance"].reshape(case.queries, case.k)
     expected, _ = LorentzIndex(bank, device="cpu").search(queries[:200], case.k)
@@ -141,6 +143,12 @@ def time_frames(detector: Detector, stream: CudaStream) -> list[dict[str, object
     return rows
 
 
+def describe(detector: Detector) -> str:
+    settings, (height, width) = detector.model.settings, detector.model.preprocessing.shape
+    model = f"{settings.focus} focus, {settings.backbone} at {width} x {height}"
+    return f"{model}, {detector.precision}, {tensorrt.target()}"
+
+
 def choose_encoder(use_torch: bool) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests/cuda/stand_ins"))
     import stand_in
@@ -153,10 +161,10 @@ def choose_encoder(use_torch: bool) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--model", type=Path, help="[default: Detector()'s]")
+@click.option("--model", "models", type=Path, multiple=True, help="[default: Detector()'s]")
 @click.option("--stand-in", "use_torch", is_flag=True, help="Use torch even if TensorRT is there.")
-@click.option("--smoke", is_flag=True, help="Only two small searches, to see that it runs.")
-def main(model: Path | None, use_torch: bool, smoke: bool) -> None:
+@click.option("--smoke", is_flag=True, help="Only three small searches, to see that it runs.")
+def main(models: tuple[Path, ...], use_torch: bool, smoke: bool) -> None:
     with plain_messages():
         require_gpu()
         with gpu():
@@ -172,9 +180,10 @@ def main(model: Path | None, use_torch: bool, smoke: bool) -> None:
                 click.echo(rows[-1], err=True)  # in case the run is cut short
             print_table(rows)
             choose_encoder(use_torch)
-            with Detector(model, device="cuda") as detector:
-                click.echo(f"\nis_ood, in microseconds: {detector.precision}, {tensorrt.target()}")
-                print_table(time_frames(detector, stream))
+            for model in models or [None]:
+                with Detector(model, device="cuda") as detector:
+                    click.echo(f"\nis_ood, in microseconds: {describe(detector)}")
+                    print_table(time_frames(detector, stream))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Both get points that are already on the hyperboloid, and need only rank by the L
 product. They may use TF32 and leave the neighbours unsorted, which our exact search does not.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -17,6 +18,7 @@ from torch.nn import functional
 
 from hod_edge import geometry
 from hod_edge.model.model import Model
+from hod_edge.scoring.patches import HOTTEST
 
 DEVICE = "cuda"
 CHUNKS = (128, 1024, 10_000)  # of queries: a small score matrix stays in the cache
@@ -73,22 +75,41 @@ def searches(
 
 
 def pipelines(model: Model, frame: np.ndarray, place: str) -> Iterator[Work]:
-    """Eager torch from a frame to a verdict, with the model's backbone and a smaller head."""
+    """Eager torch from a frame to a verdict, with our stages and banks but smaller heads."""
     import timm
 
-    scorer, backbone = model.fp32.scorer, model.settings.backbone
-    tangents = scorer.bank.tangents
-    bank = torch.from_numpy(-_lifted(tangents, tangents)[0][:, : model.dim + 1]).to(DEVICE)
+    from hod_edge.training.backbones import Backbone, TimmStages
+
+    scorer, name, shape = model.fp32.scorer, model.settings.backbone, model.preprocessing.shape
+    sized = {"img_size": shape} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
+    stages = TimmStages(timm.create_model(name, num_classes=0, **sized))  # type: ignore[arg-type]
+    backbone = Backbone(name, stages, shape, cut=model.settings.focus == "patches")
+    maps = backbone(torch.zeros(1, 3, *shape))
+    of_frame = _search(maps.frame[-1].shape[1], scorer.bank.tangents, scorer.k)
+    of_cells = scorer.patches and _search(maps.patch[-1].shape[1], scorer.patches.tangents, 1)
     pixels = torch.from_numpy(frame).to(DEVICE if place == "GPU" else "cpu")
 
     @torch.inference_mode()
-    def is_ood(network: Any, head: Any, dtype: torch.dtype) -> bool:
+    def is_ood(network: Any, dtype: torch.dtype) -> bool:
         image = pixels.to(DEVICE).permute(2, 0, 1)[None].to(dtype)
-        image = functional.interpolate(image, model.preprocessing.shape, mode="area") / 127.5 - 1
-        point: Tensor = geometry.exp_origin(head(network(image)[-1].mean((2, 3)).float()))
-        return bool((point @ bank.T).topk(scorer.k, largest=False).values[0, -1] > 2)
+        maps = network(functional.interpolate(image, shape, mode="area") / 255)
+        score = of_frame(maps.frame[-1].mean((2, 3)))
+        if of_cells:
+            score = score.maximum(of_cells(maps.patch[-1][0].flatten(1).T).topk(HOTTEST)[0].mean())
+        return bool(score > 2)
 
     for dtype in (torch.float32, torch.float16):
-        network: Any = timm.create_model(backbone, features_only=True)
-        head = torch.nn.Linear(network.feature_info.channels()[-1], model.dim, device=DEVICE)
-        yield partial(is_ood, network.eval().to(DEVICE, dtype), head, dtype)
+        yield partial(is_ood, copy.deepcopy(backbone).to(DEVICE, dtype), dtype)
+
+
+def _search(channels: int, tangents: np.ndarray, k: int) -> Callable[[Tensor], Tensor]:
+    """From (n, channels) to the cosh of each one's distance to its k-th nearest row."""
+    dim = tangents.shape[1]
+    head = torch.nn.Linear(channels, dim, device=DEVICE)
+    bank = torch.from_numpy(-_lifted(tangents, tangents)[0][:, : dim + 1]).to(DEVICE)
+
+    def search(vectors: Tensor) -> Tensor:
+        points: Tensor = geometry.exp_origin(head(vectors.float()))
+        return (points @ bank.T).topk(k, largest=False).values[:, -1]
+
+    return search

@@ -12,9 +12,11 @@ from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model, Variant
 from hod_edge.model.probes import probe_images
 from hod_edge.scoring.outputs import Outputs
+from hod_edge.scoring.patches import CURVATURE, PatchScorer
 from hod_edge.search.index_cuda import check_neighbours
 
 _NOVELTY_ROUNDING = 0.005  # of the threshold: the kernel's float32 against the scorer's float64
+_LONGEST_STEP = 2.0  # in range for the search, however little the patches weigh
 
 
 def check_pipeline(pipeline: Pipeline, model: Model, precision: str) -> float:
@@ -32,16 +34,23 @@ def check_pipeline(pipeline: Pipeline, model: Model, precision: str) -> float:
     outputs = pipeline.outputs(results)
     used = check_probes(lambda images: outputs[: len(images)], model, precision)
     near = _near_clusters(variant)
-    queries = scorer.embed(outputs + near)
-    check_neighbours(
-        np.concatenate([results["found"], pipeline.search(near)]),
-        scorer.search(outputs + near),
-        queries,
-        scorer.bank.tangents,
-        scorer.curvature,
-        _NOVELTY_ROUNDING * variant.threshold,
-    )
+    if scorer.patches:
+        near = replace(near, patches=_near_rows(scorer.patches, variant.threshold, len(near)))
+    found = np.concatenate([results["found"], pipeline.search(near)])
+    _check_searches(*pipeline.scorer.split(found), outputs + near, variant)
     return used
+
+
+def _check_searches(
+    of_frames: np.ndarray, of_cells: np.ndarray, outputs: Outputs, variant: Variant
+) -> None:
+    scorer, slack = variant.scorer, _NOVELTY_ROUNDING * variant.threshold
+    queries, bank = scorer.embed(outputs), scorer.bank.tangents
+    check_neighbours(of_frames, scorer.search(outputs), queries, bank, scorer.curvature, slack)
+    if patches := scorer.patches:
+        queries = outputs.patches.reshape(of_cells.size, -1)
+        found, expected = of_cells.reshape(-1, 1), patches.index.search(queries, 1)
+        check_neighbours(found, expected, queries, patches.tangents, CURVATURE)
 
 
 def _frames(probes: np.ndarray) -> list[Pixels]:
@@ -77,3 +86,17 @@ def _near_clusters(variant: Variant) -> Outputs:
             ((bank.labels == cluster.label) & (bank.additions == cluster.addition)).argmax()
         )
     return replace(probes, head=heads[rows], features=np.array(features, np.float32))
+
+
+def _near_rows(patches: PatchScorer, threshold: float, count: int) -> np.ndarray:
+    """`count` grids of patches around the bank's rows, from no heat to twice the threshold.
+
+    The probes' patches lie far from most rows, and would not miss them.
+    """
+    rng, (rows, dim) = np.random.default_rng(0), patches.tangents.shape
+    cells = count * patches.ignored.size
+    steps = rng.normal(size=(cells, dim))
+    lengths = rng.uniform(0, patches.offset + 2 * threshold / patches.weight, (cells, 1))
+    steps *= np.minimum(lengths, _LONGEST_STEP) / np.linalg.norm(steps, axis=1, keepdims=True)
+    points = patches.tangents[np.linspace(0, rows - 1, cells).round().astype(int)] + steps
+    return points.astype(np.float32).reshape(count, *patches.ignored.shape, dim)

@@ -58,11 +58,14 @@ class Tiling(NamedTuple):
     capacity: int
 
     @classmethod
-    def choose(cls, dim: int, k: int, queries_per_multiprocessor: int) -> "Tiling":
-        """A block takes as many queries as leave no multiprocessor idle, to share the loads."""
+    def choose(cls, dim: int, k: int, queries: int, multiprocessors: int) -> "Tiling":
+        """A block takes as many queries as leave no multiprocessor idle, to share the loads.
+
+        Rounding the share up lets all blocks run at once, unless they are full.
+        """
         capacity = max(256, 1 << (2 * k - 1).bit_length())
         fitting = _SHARED_BYTES // (8 * capacity + 4 * dim + 64)
-        queries = min(max(queries_per_multiprocessor, 1), fitting, _MOST_QUERIES)
+        queries = min(-(-queries // multiprocessors), fitting, _MOST_QUERIES)
         queries = 1 << queries.bit_length() - 1
         # 512 threads read a compact bank, up to 2,048 rows, without looping.
         return cls(dim, queries, 512 if queries == 1 else 256, capacity)
@@ -121,7 +124,7 @@ class DeviceBank:
         """Queue the search. The last three are addresses, and `found` gets (queries, k) FOUND."""
         if k > MAX_CUDA_K:
             raise HodError(f"k is {k}, and CUDA takes up to {MAX_CUDA_K}.")
-        tiling = Tiling.choose(self.dim, k, queries // gpu().multiprocessors)
+        tiling = Tiling.choose(self.dim, k, queries, gpu().multiprocessors)
         search = self._search
         search.queries, search.k = queries, k
         search.heads, search.features, search.found = heads, features, found

@@ -57,6 +57,19 @@ def trt(tmp_path, monkeypatch):
     return library
 
 
+def assert_types(graph, kind, fewest):
+    """Of the backbone's layers of this `kind`, and of all that only the patches depend on."""
+    of_frame = graph._upstream({"head", "features"})
+    names = graph._upstream({"patches"}) - of_frame
+    of_patches = [node for node in graph.nodes if node.output[0] in names]
+    assert {"Conv", "Pow"} <= {node.op_type for node in of_patches}
+    projection = max(n for n, node in enumerate(of_patches) if node.op_type == "Conv")
+    assert all(graph.is_float(node.output[0]) for node in of_patches[projection:])
+    maps = [n.output[0] for n in graph.nodes if n.op_type == kind and n.output[0] in of_frame]
+    maps = [name for name in maps if len(graph.shape(name)) > 2]
+    assert len(maps) >= fewest and not any(map(graph.is_float, maps))
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_only_what_tensorrt_10_3_reads(graphs, precision):
     onnx.checker.check_model(graphs[precision], full_check=True)
@@ -73,12 +86,31 @@ def test_only_what_tensorrt_10_3_reads(graphs, precision):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_the_backbone_is_half_and_all_after_the_pooling_float32(graphs, precision):
+def test_the_backbone_is_half_and_both_heads_float32(graphs, precision):
     graph = Graph.parse(graphs[precision])
-    layers = [node for node in graph.nodes if node.op_type == "Conv"]
-    assert len(layers) > 40 and not any(graph.is_float(node.output[0]) for node in layers)
+    assert_types(graph, "Conv", 40)
     vectors = [node.output[0] for node in graph.nodes if len(graph.shape(node.output[0])) == 2]
     assert {"head", "features"} <= set(vectors) and all(map(graph.is_float, vectors))
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_transformer_is_half_and_its_patch_head_float32(trt, cut):
+    timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
+    from hod_edge.training.backbones import Backbone, TimmStages, last_mean
+    from hod_edge.training.encoder import Network, Top
+    from hod_edge.training.export import export_graph
+    from hod_edge.training.patch_head import PatchHead
+
+    torch.manual_seed(0)
+    stages = TimmStages(timm.create_model("test_vit", img_size=(shape := (48, 64)), num_classes=0))
+    top = Top(torch.nn.Identity(), torch.nn.Linear(64, 4))
+    patch_head = PatchHead(torch.randn(128, 8) / 30, torch.zeros(128), smooth=False)
+    network = Network(Backbone("test_vit", stages, shape, cut), last_mean, top, patch_head)
+    source = export_graph(network, shape)
+    assert_types(Graph.parse(half := to_half(source)), "MatMul", 24)
+    ours, exact = (frame_by_frame(graph)(probe_images(shape)) for graph in (half, source))
+    assert 0 < np.abs(ours.patches - exact.patches).max() < 0.002
+    assert tensorrt.build_engine(half)
 
 
 def test_the_pooling_is_found_by_what_follows_it():
@@ -141,6 +173,30 @@ def test_probes_pass_fp16_and_catch_faults(model, graphs):
     for name, faulty in faults.items():
         with pytest.raises(HodError, match="FP16 engine"):
             check_probes(faulty, model, "fp16")
+            pytest.fail(f"{name} passed")
+
+
+def test_probes_catch_faults_in_the_patches_alone(scene_path):
+    model = load_model(scene_path)
+    assert_types(Graph.parse(graph := engine_graph(model, "fp16")), "Conv", 40)
+    assert {node.op_type for node in Graph.parse(graph).nodes} <= TENSORRT_10_3
+    outputs = frame_by_frame(graph)(probe_images(model.preprocessing.shape))
+    assert check_probes(lambda _: outputs, model, "fp16") < 0.6
+    patches, scorer = outputs.patches, model.fp32.scorer.patches
+    corner = patches.copy()
+    corner[:, 0, 0] = 0
+    noise = np.random.default_rng(0).standard_normal(patches.shape, np.float32)
+    noise *= 0.08 * model.fp32.threshold / scorer.weight
+    faults = {
+        "one cell unwritten": corner,
+        "a tenth too short": 0.9 * patches,
+        "noise of 8% of the threshold": patches + noise,
+        "mirrored": patches[:, :, ::-1],
+        "channels first": patches.transpose(0, 3, 1, 2).reshape(patches.shape),
+    }
+    for name, faulty in faults.items():
+        with pytest.raises(HodError, match=r"FP16 engine.*(heat|'patches')"):
+            check_probes(lambda _, faulty=faulty: replace(outputs, patches=faulty), model, "fp16")
             pytest.fail(f"{name} passed")
 
 

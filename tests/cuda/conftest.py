@@ -104,7 +104,7 @@ def on_device():
 
 
 @pytest.fixture(scope="session")
-def scene(known):
+def picture(known):
     """A colour picture, 140 x 252, of real images side by side."""
     tiles = known[0][:135].reshape(5, 9, 3, 28, 28)
     return np.ascontiguousarray(tiles.transpose(0, 3, 1, 4, 2).reshape(140, 252, 3))

@@ -46,9 +46,9 @@ def assert_close(scores, expected, detector):
     np.testing.assert_allclose(scores, expected, rtol=0.01, atol=0.03 * detector.threshold)
 
 
-def test_agrees_with_the_cpu(cuda, detector, known, unknown, scene):
+def test_agrees_with_the_cpu(cuda, detector, known, unknown, picture):
     assert (cuda.device, cuda.precision, cuda.threshold) == ("cuda", "fp16", detector.threshold)
-    frames = [*known[0][::80], scene, *unknown[0][::100], scene.astype(np.uint16) * 257]
+    frames = [*known[0][::80], picture, *unknown[0][::100], picture.astype(np.uint16) * 257]
     scores = cuda.score(frames)
     assert_close(scores, detector.score(frames), detector)
     assert (scores > cuda.threshold).any() and (scores < cuda.threshold).any()
@@ -66,10 +66,10 @@ def test_a_camera_may_refill_one_buffer(cuda, known):
     assert scores.tolist() == cuda.score(list(known[0][:3])).tolist()
 
 
-def test_a_frame_is_one_graph_launch(cuda, simulator, stream, on_device, scene):
+def test_a_frame_is_one_graph_launch(cuda, simulator, stream, on_device, picture):
     if not simulator:
         pytest.skip("only the simulated driver counts calls")
-    grey = scene[..., 0].copy()  # a flagged colour frame may be tried again, swapped
+    grey = picture[..., 0].copy()  # a flagged colour frame may be tried again, swapped
     for frame, copies in ((grey, 3), (on_device(stream, grey), 2)):
         cuda.is_ood(frame)
         simulator.calls.clear()
@@ -80,9 +80,9 @@ def test_a_frame_is_one_graph_launch(cuda, simulator, stream, on_device, scene):
         assert {name: simulator.calls[name] for name in wanted} == wanted
 
 
-def test_waits_for_the_stream_that_writes_a_frame(cuda, stream, on_device, scene):
-    expected, ballast = cuda.score(scene), [Buffer(1 << 22) for _ in range(2)]
-    frame, source = on_device(stream, np.zeros_like(scene)), stream.upload(scene)
+def test_waits_for_the_stream_that_writes_a_frame(cuda, stream, on_device, picture):
+    expected, ballast = cuda.score(picture), [Buffer(1 << 22) for _ in range(2)]
+    frame, source = on_device(stream, np.zeros_like(picture)), stream.upload(picture)
     frame.__cuda_array_interface__["stream"] = int(stream.handle)
     for _ in range(500):
         stream.copy(ballast[0].address, ballast[1].address, ballast[0].nbytes)
@@ -90,8 +90,8 @@ def test_waits_for_the_stream_that_writes_a_frame(cuda, stream, on_device, scene
     assert cuda.score(frame) == expected
 
 
-def test_device_batches_and_regions(cuda, stream, on_device, scene, model_copy):
-    batch = np.stack([scene, scene[::-1]])
+def test_device_batches_and_regions(cuda, stream, on_device, picture, model_copy):
+    batch = np.stack([picture, picture[::-1]])
     assert cuda.score(on_device(stream, batch)).tolist() == cuda.score(batch).tolist()
     model = load_model(model_copy)
     save_model(
@@ -99,29 +99,29 @@ def test_device_batches_and_regions(cuda, stream, on_device, scene, model_copy):
         model_copy,
     )
     with Detector(model_copy, device="cuda", channels="bgr") as cropping:
-        assert cropping.score(on_device(stream, scene)) == cuda.score(scene[:70, 126:, ::-1])
+        assert cropping.score(on_device(stream, picture)) == cuda.score(picture[:70, 126:, ::-1])
 
 
-def test_another_context_is_read_from_and_left_current(cuda, scene):
+def test_another_context_is_read_from_and_left_current(cuda, picture):
     device = call(cu.cuDeviceGet, 0)
     context = call(cu.cuCtxCreate, *([None] if cu.CUDA_VERSION >= 13000 else []), 0, device)
     try:
-        address = int(call(cu.cuMemAlloc, scene.nbytes))
-        call(cu.cuMemcpyHtoDAsync, address, scene.ctypes.data, scene.nbytes, 1)
-        interface = {**scene.__array_interface__, "data": (address, False)}
+        address = int(call(cu.cuMemAlloc, picture.nbytes))
+        call(cu.cuMemcpyHtoDAsync, address, picture.ctypes.data, picture.nbytes, 1)
+        interface = {**picture.__array_interface__, "data": (address, False)}
         frame = type("Foreign", (), {"__cuda_array_interface__": interface})()
-        assert cuda.score(frame) == cuda.score(scene)
+        assert cuda.score(frame) == cuda.score(picture)
         assert int(call(cu.cuCtxGetCurrent)) == int(context)
     finally:
         call(cu.cuCtxDestroy, context)
 
 
-def test_a_bad_frame_leaves_the_detector_working(cuda, scene):
-    expected = cuda.score(scene)
-    on_host = type("OnHost", (), {"__cuda_array_interface__": scene.__array_interface__})()
+def test_a_bad_frame_leaves_the_detector_working(cuda, picture):
+    expected = cuda.score(picture)
+    on_host = type("OnHost", (), {"__cuda_array_interface__": picture.__array_interface__})()
     with pytest.raises(HodError, match="not in this GPU's memory"):
-        cuda.score([scene[::-1], on_host])
-    assert cuda.score(scene) == expected
+        cuda.score([picture[::-1], on_host])
+    assert cuda.score(picture) == expected
 
 
 def test_any_thread_may_call(cuda, known):
@@ -131,28 +131,28 @@ def test_any_thread_may_call(cuda, known):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_forked_child_falls_back_or_is_told(cuda, fitted_path, detector, scene):
-    strict, expected = Detector(fitted_path, device="cuda"), detector.score(scene)
+def test_a_forked_child_falls_back_or_is_told(cuda, fitted_path, detector, picture):
+    strict, expected = Detector(fitted_path, device="cuda"), detector.score(picture)
     if (child := os.fork()) == 0:
         try:
             with pytest.raises(HodError, match="spawn"):
-                strict.is_ood(scene)
+                strict.is_ood(picture)
             strict.close()
             with pytest.warns(HodWarning, match="runs on the CPU.*spawn"):
-                os._exit(int(cuda.score(scene)[0] != expected[0]))
+                os._exit(int(cuda.score(picture)[0] != expected[0]))
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
-    assert np.isfinite(cuda.score(scene)) and cuda.device == "cuda"
+    assert np.isfinite(cuda.score(picture)) and cuda.device == "cuda"
 
 
-def test_close_frees_everything(cuda, simulator, fitted_path, scene):
+def test_close_frees_everything(cuda, simulator, fitted_path, picture):
     def held():
         return simulator and (len(simulator.allocations), len(simulator.objects))
 
     gc.collect()
     before, detector = held(), Detector(fitted_path, device="cuda")
-    detector.is_ood(scene)
+    detector.is_ood(picture)
     detector.close()
     assert held() == before
 
@@ -160,15 +160,15 @@ def test_close_frees_everything(cuda, simulator, fitted_path, scene):
 def test_a_back_end_outlives_the_one_made_from_it(cuda, known):
     model, frames = cuda.model, [Pixels(known[0][0][..., None])]
     old = CudaBackend(model)
-    before, scorer = old.search(frames), model.fp32.scorer
-    others = np.flatnonzero(scorer.bank.labels != scorer.bank.labels[before.rows[0, 0]])
+    before, scorer = old.judge(frames), model.fp32.scorer
+    others = np.flatnonzero(scorer.bank.labels != scorer.bank.labels[before.nearest.rows[0, 0]])
     fewer = replace(model.fp32, scorer=scorer.keeping(others))
     new = old.with_model(replace(model, variants={"fp32": fewer}))
-    assert new.search(frames).scores > before.scores
+    assert new.judge(frames).scores > before.scores
     new.close()
-    assert old.model is model and np.array_equal(old.search(frames), before)
+    assert old.model is model and np.array_equal(old.judge(frames).nearest, before.nearest)
     with pytest.raises(HodError, match="closed"):
-        new.search(frames)
+        new.judge(frames)
 
 
 def test_a_new_bank_keeps_the_engine(cuda, model_copy, known, monkeypatch):
@@ -184,11 +184,11 @@ def test_a_new_bank_keeps_the_engine(cuda, model_copy, known, monkeypatch):
     assert_close(verdict.score, expected.score, detector)
 
 
-def test_runs_step_by_step_if_capture_fails(cuda, fitted_path, scene, monkeypatch):
+def test_runs_step_by_step_if_capture_fails(cuda, fitted_path, picture, monkeypatch):
     monkeypatch.setattr(cu, "cuGraphInstantiate", lambda *_: (cu.CUresult.CUDA_ERROR_UNKNOWN, None))
     with pytest.warns(HodWarning, match="No CUDA graph"):
         plain = Detector(fitted_path, device="cuda")
-    assert plain.score(scene) == cuda.score(scene)
+    assert plain.score(picture) == cuda.score(picture)
 
 
 @pytest.mark.parametrize("name", ["format1-hod", "format1-taught"])
@@ -266,27 +266,28 @@ def test_int8_on_a_real_gpu(real_gpu, builds, model_copy, training_folder, detec
     assert int8.precision == "int8" and (verdicts != exact).mean() <= 0.02
 
 
-def test_the_benchmark_runs(cuda, fitted_path, monkeypatch):
+def test_the_benchmark_runs(cuda, fitted_path, scene_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    arguments = ["--model", str(fitted_path), "--smoke"]
+    arguments = ["--model", str(fitted_path), "--model", str(scene_path), "--smoke"]
     result = CliRunner().invoke(import_module("gpu").main, arguments, catch_exceptions=False)
-    assert "300 x 16" in result.output and "1080p frame on the GPU" in result.output
+    for row in ("300 x 16", "300 x 64", "1080p frame on the GPU", "frame focus", "patches focus"):
+        assert row in result.output
 
 
-def test_torch_frames(real_gpu, cuda, scene):
+def test_torch_frames(real_gpu, cuda, picture):
     torch = pytest.importorskip("torch")
-    planes = torch.from_numpy(scene).permute(2, 0, 1).contiguous().cuda()
-    expected = cuda.score(255 - scene)
+    planes = torch.from_numpy(picture).permute(2, 0, 1).contiguous().cuda()
+    expected = cuda.score(255 - picture)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.CudaStream()):
         torch.cuda._sleep(10**8)
         assert cuda.score((255 - planes).permute(1, 2, 0)) == expected
 
 
-def test_cupy_frames(real_gpu, cuda, scene):
+def test_cupy_frames(real_gpu, cuda, picture):
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.CudaStream(non_blocking=True):
-        assert cuda.score((255 - cupy.asarray(scene))[::-1]) == cuda.score((255 - scene)[::-1])
+        assert cuda.score((255 - cupy.asarray(picture))[::-1]) == cuda.score((255 - picture)[::-1])
 
 
 def test_the_pycuda_example(real_gpu, cuda, fitted_path, training_folder, capsys):

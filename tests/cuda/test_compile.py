@@ -1,6 +1,7 @@
 """What can be checked of the CUDA layer with no driver at all."""
 
 import re
+from itertools import product
 
 import pytest
 
@@ -13,16 +14,27 @@ from hod_edge.cuda.kernel import compile_kernel
 from hod_edge.search.index_cuda import Tiling
 
 # Dimensions, k and queries per multiprocessor: the two tuned cases, then the tightest corners.
-SEARCHES = [(16, 5, 0), (16, 50, 99), (64, 5, 0), (128, 50, 99), (33, 200, 99), (4096, 1024, 99)]
+SEARCHES = [(16, 5, 1), (16, 50, 99), (64, 5, 1), (128, 50, 99), (33, 200, 99), (4096, 1024, 99)]
+SEARCHES += [(64, 1, 32), (64, 1, 2)]  # a frame's patches, on a Jetson and on a large GPU
 
 
 @pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
 def test_kernels_compile_without_spills(architecture):
-    searches = [("native/search/nearest.cu", Tiling.choose(*case).options) for case in SEARCHES]
+    searches = [("native/search/nearest.cu", Tiling.choose(*case, 1).options) for case in SEARCHES]
     for source, options in [("native/resize/resize.cu", []), *searches]:
         cubin, log = compile_kernel(source, architecture, *options, "--ptxas-options=-v")
         assert cubin.startswith(b"\x7fELF") and "warning" not in log
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
+
+
+@pytest.mark.parametrize("dim", [2, 16, 64])
+def test_a_frames_patches_are_searched_in_one_wave(dim):
+    """A multiprocessor runs 512 threads at once, and a second wave would read the bank again."""
+    for cells, multiprocessors in product((100, 252, 256, 576), (4, 8, 16, 24, 128, 132)):
+        tiling = Tiling.choose(dim, 1, cells, multiprocessors)
+        blocks = -(-cells // tiling.queries)
+        assert blocks * tiling.threads <= 512 * multiprocessors or tiling.queries == 16
+        assert blocks > min(cells, multiprocessors) / 2
 
 
 def test_an_unknown_gpu_is_reported():

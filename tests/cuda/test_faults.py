@@ -242,7 +242,7 @@ def test_a_wrong_novelty_coordinate_is_found(simulator, monkeypatch, part):
     def spoilt(**parts):
         return Clusters(**parts | {part: parts[part] / 2})
 
-    monkeypatch.setattr("hod_edge.backends.cuda_pipeline.Clusters", spoilt)
+    monkeypatch.setattr("hod_edge.backends.cuda_scorer.Clusters", spoilt)
     with pytest.raises(HodError, match="search differs"):
         Detector(MODEL.with_name("format1-taught.hod"), device="cuda")
 
@@ -277,12 +277,12 @@ def test_a_mask_is_applied_and_checked(simulator, monkeypatch, tmp_path, known):
 def test_an_output_that_nothing_reads_is_refused(faults, builds, monkeypatch):
     start = Engine.__init__
 
-    def with_patches(engine, *arguments):
+    def with_depth(engine, *arguments):
         start(engine, *arguments)
-        engine.outputs["patches"] = engine.outputs["head"]
+        engine.outputs["depth"] = engine.outputs["head"]
 
-    monkeypatch.setattr(Engine, "__init__", with_patches)
-    with pytest.raises(HodError, match="patches"):
+    monkeypatch.setattr(Engine, "__init__", with_depth)
+    with pytest.raises(HodError, match="depth"):
         Detector(MODEL, device="cuda")
 
 

@@ -41,8 +41,8 @@ def assert_exact(distances, rows, queries, bank, curvature=1.0, slack=0.0):
 
 @pytest.mark.parametrize(
     ("rows", "dim", "k", "queries_per_multiprocessor"),
-    [(2000, 16, 5, 0), (3001, 16, 50, 16), (2500, 3, 1000, 2)],
-    ids=["one", "batch", "deep"],
+    [(2000, 16, 5, 0), (3001, 16, 50, 16), (2500, 3, 1000, 2), (1100, 64, 1, 16)],
+    ids=["one", "batch", "deep", "patches"],
 )
 def test_search_is_exact(rows, dim, k, queries_per_multiprocessor):
     bank = points(rows, dim)
@@ -136,7 +136,7 @@ def test_every_shape_of_batch_holds_one_large_frame(stream, simulator):
         pytest.skip("only the simulated driver counts memory")
     frames = [Pixels(np.full((3000, 4000, 3), level, np.uint8)) for level in (10, 200)]
     before, out, seen = set(simulator.allocations), Buffer(3), Buffer(3 * 8)
-    resize = CudaResize(stream, 1, out)
+    resize = CudaResize(stream, (1, 1), out)
     for place in range(8):
         resize.load(frames[place % 2])
         resize.enqueue()
@@ -166,9 +166,9 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_resize_gives_the_cpus_bytes(stream, on_device, scene, layout):
-    deep = np.dstack([scene, scene[..., :1]]).astype(np.uint16) * 251
-    for base, bgr in ((scene, False), (deep, True)):
+def test_resize_gives_the_cpus_bytes(stream, on_device, picture, layout):
+    deep = np.dstack([picture, picture[..., :1]]).astype(np.uint16) * 251
+    for base, bgr in ((picture, False), (deep, True)):
         view = LAYOUTS[layout](base)
         expected = as_pixels(view, bgr).resized((23, 37))
         for frame in (view, on_device(stream, base, view)):
@@ -178,9 +178,9 @@ def test_resize_gives_the_cpus_bytes(stream, on_device, scene, layout):
 
 
 @pytest.mark.parametrize("levels", [(0, 4095), (7775, 8525), (8000, 8001)])
-def test_resize_applies_the_cpus_levels(stream, on_device, scene, levels):
+def test_resize_applies_the_cpus_levels(stream, on_device, picture, levels):
     preprocessing = Preprocessing((23, 37), (0.1, 0.0, 0.9, 0.8), levels)
-    for array in (scene, scene.astype(np.uint16) * 35):
+    for array in (picture, picture.astype(np.uint16) * 35):
         expected = preprocessing(as_pixels(array))
         assert np.ptp(expected) > 100
         for frame in (array, on_device(stream, array, array)):

@@ -27,7 +27,8 @@ def runtime(name):
     return subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
 
 
-def test_everything_on_the_simulated_gpu(fitted_path):
+def test_everything_on_the_simulated_gpu(fitted_path, scene_path):
+    assert str(scene_path).startswith(str(fitted_path)), "or it would be fitted again"
     run_tests(HERE, HOD_EDGE_SIMULATE="plain", HOD_EDGE_TEST_MODEL=str(fitted_path))
 
 

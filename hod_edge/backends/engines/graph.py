@@ -72,7 +72,7 @@ class Graph:
 
         They are those that lead to a layer which still tells positions apart, and which `head`
         depends on. Squeeze-and-excite pooling feeds such a layer, so it is in. The last pooling and
-        all after it are out, and so are the layers of another output, even if they have positions.
+        all after it are out, and so is the patch head, although its layers have positions.
         """
         varying = self._downstream({value.name for value in self._model.graph.input})
         layers = [

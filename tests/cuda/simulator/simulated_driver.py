@@ -69,9 +69,10 @@ class Queue:
 class Driver:
     """Methods named cu* are the driver's. Their arguments are 64-bit words unless marked Int.
 
-    `faults` has an iterator for each call or stage ("resize", "engine", "nearest") that is to go
-    wrong, with an item for each use: None, an error's status, an exception type for the engine,
-    "nothing" to succeed without doing the work, or "zeros" or "nan" to write those.
+    `faults` has an iterator for each call or stage ("resize", "engine", "nearest", "patch search")
+    that is to go wrong, with an item for each use: None, an error's status, an exception type for
+    the engine, "nothing" to succeed without doing the work, "zeros" or "nan" to write those, or
+    "short" to leave zeros in the last quarter of the last output.
     """
 
     def __init__(self):
@@ -117,6 +118,10 @@ class Driver:
         """`written` lists the address and length of all that `work` writes."""
         if (fault := self.fault(name)) is None:
             work()
+        elif fault == "short":
+            work()
+            address, nbytes = written[-1]
+            ctypes.memset(address + nbytes - nbytes // 4, 0, nbytes // 4)
         elif fault != "nothing":
             for address, nbytes in written:
                 ctypes.memset(address, {"zeros": 0, "nan": 0xFF}[fault], nbytes)
@@ -267,7 +272,8 @@ class Driver:
             name, written = "resize", (job.out, 3 * job.height * job.width)
         else:
             job = _Search.from_buffer_copy(argument)
-            name, written = "nearest", (job.found, 8 * job.queries * job.k)
+            name = "patch search" if job.k == 1 < job.queries else "nearest"
+            written = job.found, 8 * job.queries * job.k
         require(ctypes.sizeof(job) == len(argument))
 
         def launch():

@@ -24,6 +24,10 @@ def _convolve(x: Tensor, weights: Tensor, bias: Tensor | None = None, **a: Any) 
     return torch.conv2d(x, weights, bias, a["strides"], a["pads"][:2], a["dilations"], a["group"])
 
 
+def _average(x: Tensor, ceil_mode: int = 0, **a: Any) -> Tensor:
+    return functional.avg_pool2d(x, a["kernel_shape"], a["strides"], ceil_mode=bool(ceil_mode))
+
+
 def _slice(x: Tensor, starts: list, ends: list, axes: list, steps: list | None = None) -> Tensor:
     index = [slice(None)] * x.ndim
     for axis, *span in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
@@ -42,7 +46,7 @@ def _per_filter(step: Tensor) -> Tensor:
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow", "Exp")},
     **{name: getattr(torch, name.lower()) for name in ("Sqrt", "Tanh", "Relu", "Sigmoid", "Log")},
-    "AveragePool": lambda x, **a: functional.avg_pool2d(x, a["kernel_shape"], a["strides"]),
+    "AveragePool": _average,
     "Cast": lambda x, to, **_: x.to(_TYPES[to]),
     "Clip": torch.clamp,
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
