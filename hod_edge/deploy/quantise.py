@@ -7,6 +7,7 @@ import numpy as np
 from hod_edge import geometry
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.backends.engines.int8 import Quantiser
+from hod_edge.backends.engines.probing import heat_noise
 from hod_edge.bank.challenges import ALTERED_SOURCES, lost_catch, make_challenges
 from hod_edge.bank.encoding import encode_images
 from hod_edge.data.stack import ImageStack
@@ -19,7 +20,7 @@ from hod_edge.search.selection import spread
 from hod_edge.statistics.conformal import conformal_threshold
 
 _RANGE_IMAGES, _TRIAL_IMAGES = 256, 16
-_NOISE = 0.015  # how far INT8 may move an embedding, as a root mean square share of the threshold
+_NOISE = 0.015  # how far INT8 may move an embedding or a heat: an RMS share of the threshold
 
 
 def int8_variant(
@@ -40,9 +41,12 @@ def int8_variant(
 
 
 def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool) -> Variant:
-    """The FP32 variant, measured again through a `graph` that approximates its own."""
+    """The FP32 variant, measured again through a `graph` that approximates its own.
+
+    The patch bank stays FP32's: a new coreset would move scores further than INT8 does.
+    """
     fp32, encode, title = model.fp32, CpuEncoder(graph), "Calibrating" if progress else None
-    bank, old = fp32.scorer.bank, fp32.held_out
+    bank, old, exact = fp32.scorer.bank, fp32.held_out, CpuEncoder(fp32.graph)
     heads = encode_images(encode, stack, _find(bank, stack), title, fp32.scorer).outputs.head
     tangents = np.hstack([heads, bank.tangents[:, heads.shape[1] :]])  # rows keep their heights
     scorer = replace(fp32.scorer, bank=replace(bank, tangents=tangents))
@@ -50,7 +54,9 @@ def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool)
     # Held-out scores are cross-validated, so they can be moved but not computed again.
     rows = _find(old.images, stack)
     outputs = encode_images(encode, stack, rows, title, scorer).outputs
-    change = scorer.score(outputs) - fp32.scorer.score(old.images.outputs)
+    # Not the stored outputs: once the bank has grown, theirs may no longer be the hottest patches.
+    unmoved = encode_images(exact, stack, rows, title, fp32.scorer).outputs
+    change = scorer.score(outputs) - fp32.scorer.score(unmoved)
     scores = np.maximum(old.scores + change, 0)
     # Updates may have left the threshold off its quantile, so it too is moved.
     rate = model.settings.false_alarm_rate
@@ -67,7 +73,7 @@ def through_graph(model: Model, graph: bytes, stack: ImageStack, progress: bool)
         fp32.stray_share,
         fp32.nuisance + np.float32(after - before),
     )
-    same_challenges = make_challenges(CpuEncoder(fp32.graph), stack.preprocessing, familiar)
+    same_challenges = make_challenges(exact, stack.preprocessing, familiar)
     if lost := lost_catch(replace(fp32, challenges=same_challenges), variant):
         raise HodError(f"In INT8 the model would catch only {lost}. Use --precision fp16.")
     return variant
@@ -88,20 +94,26 @@ def _find(wanted: Bank | Encoded, stack: ImageStack) -> np.ndarray:
 def _affordable_layers(
     quantiser: Quantiser, fp32: Variant, images: np.ndarray, progress: bool
 ) -> list[str]:
-    """Try each layer alone, then take those with the least noise for their work, as far as fits."""
+    """Try each layer alone, then take those with the least noise for their work, as far as fits.
 
-    def embed(layers: list[str]) -> np.ndarray:
-        outputs = CpuEncoder(quantiser.quantised(layers))(images)
-        return fp32.scorer.embed(outputs).astype(np.float64)
+    A score is the frame's or the patches', never their sum, so each has the whole budget.
+    """
+    scorer, exact = fp32.scorer, CpuEncoder(fp32.graph)(images)
 
-    exact = embed([])
-    variances = {
-        layer: np.mean(geometry.distance(embed([layer]), exact, fp32.scorer.curvature) ** 2)
-        for layer in progress_bar(quantiser.layers, "Trying layers" if progress else None)
-    }
+    def noise(layer: str) -> np.ndarray:
+        """The variances of the frame's embedding and of the heat."""
+        outputs = CpuEncoder(quantiser.quantised([layer]))(images)
+        ours, theirs = (scorer.embed(each).astype(np.float64) for each in (outputs, exact))
+        moves = [geometry.distance(ours, theirs, scorer.curvature)]
+        if scorer.patches:
+            moves.append(heat_noise(scorer.patches, outputs.patches, exact.patches))
+        return np.square(moves).mean(1)
+
+    trials = progress_bar(quantiser.layers, "Trying layers" if progress else None)
+    variances = {layer: noise(layer) for layer in trials}
     chosen, left = [], (_NOISE * fp32.threshold) ** 2
-    for layer in sorted(variances, key=lambda layer: variances[layer] / quantiser.work[layer]):
-        if variances[layer] <= left:  # independent roundings add as variances
+    for layer in sorted(variances, key=lambda name: variances[name].max() / quantiser.work[name]):
+        if (variances[layer] <= left).all():  # independent roundings add as variances
             chosen.append(layer)
             left -= variances[layer]
     if not chosen:

@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,11 +14,13 @@ import pytest
 from click.testing import CliRunner
 
 from hod_edge import Detector, HodError, bank_add
+from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.backends.engines import tensorrt
-from hod_edge.backends.engines.precisions import precisions
+from hod_edge.backends.engines.precisions import engine_graph, precisions
 from hod_edge.cli.main import main
 from hod_edge.cuda.availability import gpu_present
-from hod_edge.deploy.engine import prepare_engine
+from hod_edge.deploy.engine import frame_by_frame, prepare_engine
+from hod_edge.frames.pixels import as_pixels
 from hod_edge.model.file import load_model, save_model
 
 pytestmark = pytest.mark.skipif(gpu_present(), reason="tests/cuda covers machines with a GPU")
@@ -72,6 +75,41 @@ def test_int8_is_added_built_and_agrees(
     added = write_folder(cache.parent / "added", unknown[0][:30], ["new"] * 30)
     assert run("bank", "add", model_copy, added).exit_code == 0
     assert "new" in load_model(model_copy).variants["int8"].scorer.bank.labels
+
+
+def test_int8_where_patches_lead(scene_path, scene_folder, scene, tmp_path, monkeypatch):
+    pytest.importorskip("tensorrt_rtx")
+    monkeypatch.setattr("hod_edge.deploy.quantise._TRIAL_IMAGES", 2)  # its frames are all alike
+    path = shutil.copy(scene_path, tmp_path)
+    result = run("build-engine", path, "--precision", "int8", "--data", scene_folder)
+    assert result.exit_code == 0 and "Built for" in result.output, result.output
+    model = load_model(Path(path))
+    fp32, int8 = model.fp32, model.variants["int8"]
+    assert int8.threshold == pytest.approx(fp32.threshold, rel=0.03)
+
+    frames = scene.frames(10)
+    frames += [scene.with_object(frame) for frame in frames[:4]]
+    images = np.stack([model.preprocessing(as_pixels(frame)) for frame in frames])
+    ours = frame_by_frame(engine_graph(model, "int8"))(images)
+    exact = CpuEncoder(fp32.graph)(images)
+    assert int8.flags(ours)[10:].all() and int8.flags(ours)[:10].sum() <= 1
+    errors = (int8.scorer.score(ours) - fp32.scorer.score(exact)) / fp32.threshold
+    assert 0 < np.sqrt(np.mean(errors**2)) < 0.03
+
+
+def test_int8_is_refused_if_only_the_heat_cannot_bear_it(scene_path, scene):
+    pytest.importorskip("onnx")
+    from hod_edge.backends.engines.int8 import Quantiser
+    from hod_edge.deploy.quantise import _affordable_layers
+
+    model = load_model(scene_path)
+    images = np.stack([model.preprocessing(as_pixels(frame)) for frame in scene.frames(2)])
+    quantiser, scorer = Quantiser(model.fp32.graph, images), model.fp32.scorer
+    quantiser.layers = quantiser.layers[-4:]
+    assert _affordable_layers(quantiser, model.fp32, images, False)
+    touchy = replace(scorer, patches=replace(scorer.patches, weight=100 * scorer.patches.weight))
+    with pytest.raises(HodError, match=r"No convolution.*--precision fp16"):
+        _affordable_layers(quantiser, replace(model.fp32, scorer=touchy), images, False)
 
 
 def test_another_graph_keeps_what_was_taught_and_must_keep_the_catch(
