@@ -31,6 +31,7 @@ LAYERS = [
     "bank",
     "deploy",
     "watch",
+    "serve",
     "training",
     "evaluation",
     "cli",

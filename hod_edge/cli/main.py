@@ -9,6 +9,7 @@ from hod_edge.cli.fit import fit
 from hod_edge.cli.info import history, info
 from hod_edge.cli.output import PlainGroup
 from hod_edge.cli.predict import predict
+from hod_edge.cli.serve import serve
 from hod_edge.cli.update import bank, calibrate_command, undo_command
 from hod_edge.cli.watch import watch
 
@@ -20,6 +21,7 @@ from hod_edge.cli.watch import watch
         predict,
         evaluate,
         watch,
+        serve,
         bank,
         calibrate_command,
         undo_command,

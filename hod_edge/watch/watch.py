@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-import numpy as np
-
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Verdict
 from hod_edge.errors import HodError
-from hod_edge.frames.pixels import Frame
+from hod_edge.frames.pixels import Frame, is_array
 from hod_edge.watch.live import LiveVideo
 from hod_edge.watch.moment import Event, Moment, finding, new_event
 from hod_edge.watch.monitors import Alarm, Drift, Freeze
@@ -68,6 +66,11 @@ class Watch:
         """For an alarm, which starts when this reaches 1 and ends when it is back at 0."""
         return self._alarm.evidence
 
+    @property
+    def is_live(self) -> bool:
+        """Whether frames that come while the caller is busy are skipped."""
+        return isinstance(self._video, LiveVideo)
+
     def dismiss(self) -> None:
         """End any alarm, from any thread. If its cause is still in view, a new one starts."""
         self._dismissing = True
@@ -98,7 +101,7 @@ class Watch:
     def _judge(self, frame: Frame | None) -> Moment:
         pixels = None if frame is None else self._detector._pixels(frame)
         # An array goes as it came, so that the detector can tell of swapped colours.
-        given = frame if isinstance(frame, np.ndarray) else pixels
+        given = frame if is_array(frame) else pixels
         verdict = None if given is None else self._detector.predict(given)
         moment = Moment(self._frame, self._seconds, pixels, verdict, [])
         if self._dismissing:

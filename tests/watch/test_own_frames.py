@@ -65,9 +65,9 @@ def test_alarms_say_what_and_where(scene, scene_path):
     for event in (start, end):
         box = event["boxes"][0]
         assert box["left"] < 166 < box["right"] and box["top"] < 136 < box["bottom"]
-        assert event["reason"] == detector.predict(frames[start["frame"]]).reason
+        assert event["reason"] == "object"
     assert end["peak"] >= start["score"]
-    assert f" at ({start['boxes'][0]['left']}, " in sentence(start)
+    assert f"object at ({start['boxes'][0]['left']}, " in sentence(start)
 
 
 @pytest.mark.parametrize("fps", [5, 25])

@@ -1,0 +1,1 @@
+"""Several cameras in one process, behind HTTP and MQTT. See docs/serving.md."""
