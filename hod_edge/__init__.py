@@ -10,6 +10,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 from hod_edge.bank.add import bank_add
 from hod_edge.bank.calibrate import calibrate
+from hod_edge.bank.guard.guard import Guard
 from hod_edge.bank.remove import bank_remove
 from hod_edge.detector.boxes import Box
 from hod_edge.detector.detector import Detector
@@ -28,6 +29,7 @@ from hod_edge.watch.watch import Watch
 __all__ = [
     "Box",
     "Detector",
+    "Guard",
     "HodError",
     "HodWarning",
     "LorentzIndex",
