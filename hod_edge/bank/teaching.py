@@ -23,7 +23,7 @@ from hod_edge.statistics.outliers import bisect, upper_fence
 
 _FEWEST_FOR_A_GAUSSIAN = 8  # images; fewer cannot show how their kind varies
 _NEARLY_FLAGGED = 0.9  # of the threshold
-_TAUGHT_HEAT, _FRAME_PART = 0.6, 0.5  # likewise
+_TAUGHT_HEAT, _FRAME_PART = 0.5, 0.5  # likewise
 _CONDITION = 3.0  # spreads of `upper_fence`, over the held-out scores
 _APART = 1.5  # radii from a condition's mean to the nearest familiar image, at least
 _RIM = 0.12  # of a cluster's radius, over which its height rises by one threshold
@@ -88,6 +88,8 @@ def _gaussians(variant: Variant, images: Encoded, is_new: bool) -> Iterator[Addi
         yield from [(None, images)] * is_new
         return
     cluster, held_out = _sized_gaussian(images)
+    if not is_new:  # frames of one moment vary less than their condition does
+        cluster = replace(cluster, radius=max(cluster.radius, _ball_radius(variant, cluster.mean)))
     # From a sunken floor it takes two rims to rise one threshold above the fitted rows.
     clearance = cluster.distances(_to_keep_out(variant)).min(initial=np.inf) / (1 + 2 * _RIM)
     cluster = replace(cluster, radius=min(cluster.radius, float(clearance)))
@@ -105,21 +107,26 @@ def _balls(variant: Variant, images: Encoded) -> Iterator[Addition]:
     """One for each image that no earlier ball covers."""
     head, features = images.outputs.head, images.outputs.features
     novelty, left = variant.scorer.novelty, np.ones(len(images), bool)
-    if novelty:
-        fitted = [cluster.mean for cluster in novelty.clusters if cluster.addition == FITTED]
-        others = np.vstack([*fitted, variant.challenges.outputs.features])
     for row in np.flatnonzero(left):
         if not left[row]:
             continue
         cluster, covered = None, np.linalg.norm(head - head[row], axis=1) < variant.threshold / 4
         if novelty:
-            radius = max(_BALL * float(np.linalg.norm(others - features[row], axis=1).min()), 1e-4)
+            radius = _ball_radius(variant, features[row])
             cluster = _with_rim(
                 ball(str(images.labels[row]), features[row], radius), variant.threshold
             )
             covered &= cluster.distances(features) < radius
         left &= ~covered
         yield cluster, images[row : row + 1]
+
+
+def _ball_radius(variant: Variant, centre: np.ndarray) -> float:
+    novelty = variant.scorer.novelty
+    assert novelty
+    fitted = [cluster.mean for cluster in novelty.clusters if cluster.addition == FITTED]
+    others = np.vstack([*fitted, variant.challenges.outputs.features])
+    return max(_BALL * float(np.linalg.norm(others - centre, axis=1).min()), 1e-4)
 
 
 def _sized_gaussian(images: Encoded) -> tuple[Cluster, np.ndarray]:

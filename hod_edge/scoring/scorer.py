@@ -14,6 +14,8 @@ from hod_edge.scoring.outputs import Outputs, Table
 from hod_edge.scoring.patches import STORED, PatchScorer, peak
 from hod_edge.search.index import LorentzIndex
 
+_TAUGHT_GAIN = 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class Bank(Table):
@@ -70,7 +72,7 @@ class Scorer:
         scores = nearest.distances[:, -1]
         if self.patches is None or patch_distances is None:
             return Judged(scores, nearest, None)
-        heat = self.patches.heat(patch_distances)
+        heat = self.patches.heat(patch_distances) * self.heat_gains[nearest.rows[:, :1, None]]
         return Judged(np.hypot(scores, self.patches.score(peak(heat))), nearest, heat)
 
     def score(self, outputs: Outputs) -> np.ndarray:
@@ -90,6 +92,16 @@ class Scorer:
             clusters = tuple(c for c in novelty.clusters if (c.label, c.addition) in left)
             novelty = replace(novelty, clusters=clusters)
         return replace(self, bank=bank, novelty=novelty)
+
+    @cached_property
+    def heat_gains(self) -> np.ndarray:
+        """For each bank row, a factor on the heat of the frames that are nearest to it.
+
+        A class or condition taught after the fit, which has a cluster with axes, has far fewer
+        patch rows than the fit's. Its fresh frames would otherwise be too hot.
+        """
+        taught = [c.addition for c in self.novelty.clusters if len(c.axes)] if self.novelty else []
+        return np.where(np.isin(self.bank.additions, taught), _TAUGHT_GAIN, 1).astype(np.float32)
 
     @cached_property
     def index(self) -> LorentzIndex:

@@ -29,6 +29,7 @@ def add_verdict(outputs: Mapping[str, Tensor], model: Model) -> None:
     score, sound = found.distances.op("Gather", [scorer.k - 1], axis=1), found.sound
     if patches := scorer.patches:
         heat, sound_patches = _heat(outputs["patches"], patches, TOLERANCE * threshold)
+        heat = heat * builder.op("Gather", scorer.heat_gains, found.rows.op("Gather", [0], axis=1))
         sound = sound & sound_patches
         if patches.onset is not None:
             hottest, _ = heat.top(min(HOTTEST, patches.ignored.size), largest=True)
