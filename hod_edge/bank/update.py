@@ -10,11 +10,14 @@ from hod_edge.backends.backend import open_encoders
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.bank.challenges import blind_spots, lost_catch, make_challenges
 from hod_edge.bank.encoding import encode_images
+from hod_edge.bank.held_out import with_held_out
 from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
 from hod_edge.model.file import ModelPath
 from hod_edge.model.model import Encoded, Model
 from hod_edge.model.store import Editor, editing
+
+BY_HAND, IGNORE = "threshold", "ignore"  # commands
 
 
 @dataclass(frozen=True)
@@ -51,18 +54,31 @@ class Updater:
             }
 
     def save(self, changed: Model, advice: str, strays: Sequence[str] = ()) -> Model:
-        # Asking for fewer false alarms is asking to catch less, though not to go blind.
-        asked = changed.settings.false_alarm_rate < self.model.settings.false_alarm_rate
+        old, command = self.model, self._command
+        if old.threshold_by_hand and command in ("calibrate", IGNORE):
+            # What a threshold set by hand caught is no standard for one that is calibrated.
+            old, changed = _calibrated(old), _calibrated(changed)
+        # These ask to catch less, though not to go blind.
+        asked = changed.settings.false_alarm_rate < old.settings.false_alarm_rate
+        asked |= command in (BY_HAND, IGNORE)
         for name, after in changed.variants.items():
-            lost = lost_catch(self.model.variants[name], after)
+            lost = lost_catch(old.variants[name], after)
             if lost and not self._force and (not asked or blind_spots(after)):
                 raise HodError(
                     f"After this change the model would catch only {lost}, so it is as it was. "
                     f"{advice} To make the change all the same, add --force."
                 )
-        changed = replace(changed, last_change=self._command, strays=tuple(strays))
+        kept = old.threshold_by_hand and changed.fp32.threshold == old.fp32.threshold
+        changed = replace(changed, last_change=command, strays=tuple(strays))
+        changed = replace(changed, threshold_by_hand=kept or command == BY_HAND)
         self._editor.save(changed)
         return changed
+
+
+def _calibrated(model: Model) -> Model:
+    rate = model.settings.false_alarm_rate
+    variants = {name: with_held_out(v, v.held_out, rate) for name, v in model.variants.items()}
+    return replace(model, variants=variants, threshold_by_hand=False)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""hod-edge bank, calibrate and undo"""
+"""hod-edge bank, calibrate, threshold, ignore and undo"""
 
 import json
 from pathlib import Path
@@ -9,11 +9,13 @@ import click
 from hod_edge.bank.add import bank_add
 from hod_edge.bank.calibrate import calibrate
 from hod_edge.bank.remove import bank_remove
+from hod_edge.bank.threshold import set_threshold
 from hod_edge.bank.update import Update
 from hod_edge.cli.info import describe_both_sides, describe_size, print_model
 from hod_edge.cli.output import device_option, json_option, print_headed, print_table, printable
 from hod_edge.model.store import undo
 from hod_edge.model.summary import both_sides, per_class, summarise
+from hod_edge.training.ignore import ignore
 
 _FATES = {
     "added": "added",
@@ -66,6 +68,32 @@ def calibrate_command(model: Path, data: str, as_json: bool, **options: Any) -> 
     _print(calibrate(model, data, progress=True, **options), model, as_json)
 
 
+@click.command("threshold", context_settings={"ignore_unknown_options": True})  # as -1 would be
+@click.argument("model", type=Path)
+@click.argument("value", type=float)
+@_force_option
+@json_option
+def threshold_command(model: Path, value: float, force: bool, as_json: bool) -> None:
+    """Set the threshold by hand, until the next calibrate."""
+    _print(set_threshold(model, value, force=force), model, as_json)
+
+
+@click.command("ignore")
+@click.argument("model", type=Path)
+@click.argument("mask")
+@click.argument("data", required=False, metavar="DATA")
+@device_option
+@click.option("--force", is_flag=True, help="Even if the model forgets images, or goes blind.")
+@json_option
+def ignore_command(model: Path, mask: str, data: str | None, as_json: bool, **options: Any) -> None:
+    """Ignore what is white in the image MASK, or with "none" clear the mask.
+
+    DATA are the images that MODEL was fitted on and has been taught.
+    """
+    chosen = None if mask == "none" else mask
+    _print(ignore(model, chosen, data, progress=True, **options), model, as_json)
+
+
 @click.command("undo")
 @click.argument("model", type=Path)
 def undo_command(model: Path) -> None:
@@ -77,7 +105,7 @@ def _print(update: Update, path: Path, as_json: bool) -> None:
     before, facts, classes = update.before.fp32, summarise(update.after), per_class(update.after)
     if as_json:
         figures = both_sides(update.after) | {
-            key: facts[key] for key in ("bank_bytes", "novelty_bytes")
+            key: facts[key] for key in ("bank_bytes", "novelty_bytes", "ignored_share")
         }
         figures |= {"threshold_before": before.threshold, "catch_before": before.catch()}
         figures |= {"images": update.images, "strays": update.strays, "classes": classes}
@@ -89,6 +117,11 @@ def _print(update: Update, path: Path, as_json: bool) -> None:
         click.echo("There is nothing new to learn, and the model is unchanged.")
         return
     lines = {"Threshold": f"{before.threshold:.4g} -> {facts['threshold']:.4g}"}
+    if facts["threshold_by_hand"]:
+        flagged = update.after.fp32.held_out.scores > facts["threshold"]
+        lines["Threshold"] += f", by hand; it flags {flagged.mean():.1%} of the held-out images"
+    if update.after.preprocessing != update.before.preprocessing:
+        lines["Ignored"] = f"{100 * facts['ignored_share']:.3g}% of the encoder's input"
     print_headed(lines | describe_both_sides(facts) | {"Bank": describe_size(facts)})
     click.echo()
     print_table(

@@ -29,6 +29,7 @@ def check_model(model: Model) -> None:
     _require(settings.bank_size > 0, "bank_size")
     _require(0 < settings.false_alarm_rate < 1, "false_alarm_rate")
     _require({model.precision, *model.refused} <= {None, *PRECISIONS}, "precision")
+    _require(type(model.threshold_by_hand) is bool, "threshold_by_hand")
     texts = (model.last_change, *model.strays, *model.refused.values())
     _require(all(isinstance(text, str) for text in texts), "a text")
     _check_array("trained_on", model.trained_on, "u", model.trained_on.size)
@@ -124,7 +125,7 @@ def _checked_patch_shapes(patches: PatchScorer) -> tuple[tuple[int, int, int], .
     _check_array("the ignored cells", patches.ignored, "b", rows, columns)
     _require(watched := int((~patches.ignored).sum()), "a mask of every cell")
     _require(0 <= patches.offset < math.inf and 0 < patches.weight < math.inf, "the heat's scale")
-    _require(0 <= (patches.onset or 0) < math.inf, "the patches' onset")
+    _require(patches.onset is None or 0 <= patches.onset < math.inf, "the patches' onset")
     return (rows, columns, dim), (1, min(watched, STORED), dim)
 
 

@@ -42,6 +42,7 @@ def write(archive: Archive, model: Model) -> None:
             "ignored": preprocessing.ignored is not None,
         },
         "precision": {"chosen": model.precision, "refused": model.refused},
+        "threshold_by_hand": model.threshold_by_hand,
         "variants": {
             name: {
                 "threshold": v.threshold,
@@ -72,6 +73,7 @@ def read(archive: Archive, manifest: dict[str, Any]) -> Model:
         last["change"],
         manifest["precision"]["chosen"],
         dict(manifest["precision"]["refused"]),
+        manifest.get("threshold_by_hand", False),
     )
 
 
@@ -163,12 +165,14 @@ def _read_variant(archive: Archive, name: str, entry: dict[str, Any]) -> Variant
 
     _refuse_unknown(entry["banks"], "frame", "patch")
     frame, patch = entry["banks"]["frame"], entry["banks"]["patch"]
-    patches = patch and PatchScorer(
-        array(f"{name}/patch/tangents"),
-        texts(f"{updates}/patch/labels"),
-        array(f"{name}/patch/ignored"),
-        **{key: patch[key] for key in _PATCH},
-    )
+    patches = None
+    if patch is not None:
+        patches = PatchScorer(
+            array(f"{name}/patch/tangents"),
+            texts(f"{updates}/patch/labels"),
+            array(f"{name}/patch/ignored"),
+            **{key: patch[key] for key in _PATCH},
+        )
     bank = Bank(
         array(f"{name}/frame/tangents"),
         texts(f"{name}/frame/labels"),

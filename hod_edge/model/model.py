@@ -97,6 +97,7 @@ class Model:
     last_change: str = "fit"  # the command that made this model from the one before
     precision: str | None = None  # the lowest that the user wants an engine in
     refused: dict[str, str] = field(default_factory=dict)  # precisions, and why
+    threshold_by_hand: bool = False
 
     @property
     def fp32(self) -> Variant:

@@ -47,6 +47,7 @@ def both_sides(model: Model) -> dict[str, Any]:
     calibration = model.calibration()
     return {
         "threshold": calibration.threshold,
+        "threshold_by_hand": model.threshold_by_hand,
         "calibration_images": len(calibration.scores),
         "independent_images": calibration.independent_images,
         "images_lacking": calibration.images_lacking,

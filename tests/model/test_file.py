@@ -187,9 +187,7 @@ def test_a_graph_that_disagrees_with_the_manifest_is_refused(edited, version):
             load_model(edited(*edit, version=version))
 
 
-@pytest.mark.parametrize(
-    "path", [("preprocessing", "mask"), ("variants", "fp32", "banks", "patch")]
-)
+@pytest.mark.parametrize("path", [("preprocessing", "mask"), ("variants", "fp32", "banks", "clip")])
 def test_what_a_later_release_adds_is_never_passed_over(edited, path):
     with pytest.raises(HodError, match=f"{path[-1]}.*Upgrade"):
         load_model(edited(*manifest_at(path, {}), version=2))
