@@ -3,6 +3,7 @@
 import numpy as np
 
 from hod_edge.cuda.availability import gpu_errors
+from hod_edge.detector.verdict import Verdict
 from hod_edge.frames.appearance import BLOCKS, FLAT, Appearance, Look, likeness, look_of
 from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
@@ -10,7 +11,7 @@ from hod_edge.model.model import Model
 
 OBJECT, COVERED, BLURRED, MOVED = "object", "covered", "blurred", "moved"
 
-_WHOLE = 0.75  # of the threshold: a frame's own distance, below which its camera is in order
+_OF_SCORE, _OF_THRESHOLD = 0.25, 0.5  # a frame's own distance, below which its camera is in order
 # Each is a share of the least that is usual.
 _CONTRAST, _GLARE_CONTRAST, _TEXTURED, _SHARPNESS, _DARK = 0.3, 0.5, 0.2, 0.85, 0.4
 _GLARE = 230  # levels
@@ -22,10 +23,11 @@ _SIDES = np.s_[:_QUARTER], np.s_[-_QUARTER:], np.s_[:, :_QUARTER], np.s_[:, -_QU
 _BORDER = np.pad(np.zeros((BLOCKS - 2, BLOCKS - 2), bool), 1, constant_values=True)
 
 
-def find_reason(frame: Pixels, model: Model, distance: float) -> str:
-    """For a flagged `frame`, whose own `distance` from the bank is given in thresholds."""
+def find_reason(frame: Pixels, model: Model, verdict: Verdict) -> str:
+    """For a flagged `frame`. If only some patches are unusual, its pixels are not read again."""
     usual, preprocessing = model.fp32.appearance, model.preprocessing
-    if usual is None or distance < _WHOLE:
+    least = min(_OF_SCORE * verdict.score, _OF_THRESHOLD * verdict.threshold)
+    if usual is None or verdict.neighbours[-1].distance < least:
         return OBJECT
     image = _on_host(preprocessing.view(frame)).resized(preprocessing.shape)
     look = look_of(image, preprocessing.ignored)

@@ -57,5 +57,5 @@ class Snapshot:
         return replace(
             verdict,
             boxes=find_boxes(heat, threshold, model.preprocessing.region, frame.array.shape[:2]),
-            reason=find_reason(frame, model, neighbours[-1].distance / max(threshold, 1e-6)),
+            reason=find_reason(frame, model, verdict),
         )

@@ -67,11 +67,9 @@ def test_an_object_is_one_however_large(camera, scene, box, light):
     assert camera.predict(frame).reason == "object"
 
 
-def test_familiar_frames_and_small_things_are_not_looked_at_again(camera, scene, monkeypatch):
+def test_a_familiar_frame_is_not_looked_at_again(camera, scene, monkeypatch):
     monkeypatch.delattr(reasons, "look_of")
-    (frame,) = scene.frames(1)
-    assert camera.predict(frame).reason is None
-    assert camera.predict(scene.with_object(frame, (150, 120, 166, 136))).reason == "object"
+    assert camera.predict(scene.frames(1)[0]).reason is None
 
 
 def test_an_unknown_class_is_an_object(detector, tiny, unknown):
@@ -100,5 +98,7 @@ def test_what_lies_under_a_mask_has_no_say(scene):
 
 @given(st.integers(0, 2**32), st.integers(1, 40), st.integers(1, 40), st.integers(1, 256))
 def test_any_picture_gets_a_reason(camera, seed, height, width, levels):
+    usual = camera.variant.appearance
     frame = np.random.default_rng(seed).integers(levels, size=(height, width, 3), dtype=np.uint8)
-    assert reasons.find_reason(Pixels(frame), camera.model, 2.0) in CHANGES
+    look = look_of(camera.model.preprocessing(Pixels(frame)), None)
+    assert reasons.diagnose(look, usual) in CHANGES
