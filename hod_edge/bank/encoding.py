@@ -1,7 +1,5 @@
 """The outputs of a stack's images."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from hod_edge.data.stack import ImageStack
@@ -10,6 +8,7 @@ from hod_edge.scoring.outputs import Encode, Outputs
 from hod_edge.scoring.patches import STORED
 from hod_edge.scoring.scorer import Scorer
 
+_BATCH_PIXELS = 1 << 17
 _MOST_PATCHES = 200_000
 
 
@@ -21,7 +20,7 @@ def encode_images(
     scorer: Scorer | None = None,
 ) -> Encoded:
     """With a `scorer`, many images keep only their hottest patches, which bounds the memory."""
-    batches: Iterator[Outputs] = map(encode, stack.batches(rows, progress))
+    batches = (encode_array(encode, images) for images in stack.batches(rows, progress))
     if scorer:
         count = max(_MOST_PATCHES // len(rows), STORED)
         batches = (scorer.condensed(outputs, count) for outputs in batches)
@@ -30,5 +29,6 @@ def encode_images(
 
 
 def encode_array(encode: Encode, images: np.ndarray) -> Outputs:
-    """A few at a time."""
-    return Outputs.joined(map(encode, np.split(images, range(16, len(images), 16))))
+    """As many at a time as keeps the feature maps in the processor's cache."""
+    step = max(_BATCH_PIXELS // (images.shape[1] * images.shape[2]), 1)
+    return Outputs.joined(map(encode, np.split(images, range(step, len(images), step))))

@@ -29,6 +29,11 @@ def to_float(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
+def to_bytes(images: Tensor) -> np.ndarray:
+    """The inverse of `to_float`."""
+    return (255 * images).round().byte().permute(0, 2, 3, 1).contiguous().numpy()
+
+
 def float_batches(
     stack: ImageStack, indices: np.ndarray, progress: str | None = None
 ) -> Iterator[Tensor]:

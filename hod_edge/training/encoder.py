@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hod_edge.training.backbones import Backbone, last_mean
 from hod_edge.training.whitening import Whitening
@@ -38,7 +39,7 @@ def pooled_parts(maps: list[Tensor]) -> list[Tensor]:
     tell look-alikes apart, so each gives its mean, its spread and its mean over the frame's middle.
     """
     # The last stage's length says how sure ImageNet would be, not how familiar the frame is.
-    parts = [nn.functional.normalize(last_mean(maps), dim=1)]
+    parts = [functional.normalize(last_mean(maps), dim=1)]
     for stage in maps[:-1]:
         rows, columns = (slice(n // 4, n - n // 4) for n in map(int, stage.shape[2:]))
         mean = stage.mean((2, 3))
@@ -46,6 +47,27 @@ def pooled_parts(maps: list[Tensor]) -> list[Tensor]:
         spread = (centred * centred).mean((2, 3)).sqrt()
         parts += [mean, spread, stage[:, :, rows, columns].mean((2, 3))]
     return parts
+
+
+def descriptors(stages: list[Tensor], smooth: bool) -> Tensor:
+    """The stages side by side on the last one's grid, (n, width, rows, columns).
+
+    Finer stages are averaged down, and the others smoothed, so that a cell depends less on where
+    exactly an edge falls. The padding is zero, which quietens the noisy cells of the border.
+    """
+    (rows, columns), parts = map(int, stages[-1].shape[2:]), []
+    for stage in stages:
+        channels, step = int(stage.shape[1]), round(int(stage.shape[2]) / rows)
+        if step > 1:
+            stage = functional.avg_pool2d(stage, step, ceil_mode=True)
+            if stage.shape[2:] != (rows, columns):  # the backbone rounded down
+                stage = stage[..., :rows, :columns]
+        elif smooth:
+            taps = torch.tensor([0.25, 0.5, 0.25])
+            kernels = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
+            stage = functional.conv2d(stage, kernels, padding=1, groups=channels)
+        parts.append(stage)
+    return torch.cat(parts, dim=1)
 
 
 class Standardise(nn.Module):

@@ -17,6 +17,7 @@ from hod_edge.data.stack import ImageStack
 from hod_edge.errors import HodError
 from hod_edge.progress import progress_bar
 from hod_edge.training.backbones import Backbone, TimmStages, last_mean, pretrained_backbone
+from hod_edge.training.describer import Describer
 from hod_edge.training.design import Design
 from hod_edge.training.encoder import Network, Top, pooled
 from hod_edge.training.options import FitOptions, growth
@@ -58,7 +59,8 @@ def from_pretrained(
 
     backbone = pretrained_backbone(effort.backbone, stack.shape, cut=design.focus == "patches")
     decoys = SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
-    vectors = PooledImages(backbone, design, stack, every, decoys, unknown, progress)
+    describer = Describer(backbone, stack.preprocessing)
+    vectors = PooledImages(describer, design, stack, every, decoys, unknown, progress)
     groups, screening = screen(vectors, stack, options.seed)
     # Only the head learns from the unknown examples.
     builder = _builder(groups, 1.0, options, novelty_share=1.0 if unknown is None else 0.5)
@@ -80,11 +82,12 @@ def from_pretrained(
         steps = round(effort.tuning_steps * growth(len(training)))
         targets = torch.from_numpy(classes[training])
         tune_backbone(backbone, stack, training, targets, steps, options.seed, progress)
+        describer = Describer(backbone, stack.preprocessing)
         vectors = PooledImages(
-            backbone, design, stack, training, effort.most_decoys, unknown, progress
+            describer, design, stack, training, effort.most_decoys, unknown, progress
         )
     trained_top = top(training)
-    patch_head = solve_patch_head(backbone, stack, training, design, options.seed)
+    patch_head = solve_patch_head(describer, stack, training, design, options.seed)
     network = Network(backbone, pooled, trained_top, patch_head)
     return Trained(network, builder, training, held, folds, screening, evidence)
 
@@ -107,7 +110,8 @@ def from_scratch(stack: ImageStack, design: Design, options: FitOptions, progres
     encoder, head = body.children()
     _, resnet = encoder.children()
     backbone = Backbone(design.effort.backbone, TimmStages(resnet, INPUTS), stack.shape)
-    patch_head = solve_patch_head(backbone, stack, training, design, options.seed)
+    describer = Describer(backbone, stack.preprocessing)
+    patch_head = solve_patch_head(describer, stack, training, design, options.seed)
     network = Network(backbone, last_mean, Top(nn.Identity(), head), patch_head)
     return Trained(network, builder, training, held, [held], None)
 

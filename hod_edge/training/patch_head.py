@@ -20,10 +20,10 @@ from hod_edge.bank.nuisance import with_nuisance
 from hod_edge.bank.patches import ignored_cells
 from hod_edge.data.stack import ImageStack
 from hod_edge.search.selection import spread
-from hod_edge.training.augment import to_float
-from hod_edge.training.backbones import Backbone
 from hod_edge.training.defects import with_defects
+from hod_edge.training.describer import Describer
 from hod_edge.training.design import Design
+from hod_edge.training.encoder import descriptors
 
 _IMAGES = 128
 _QUERIES, _REFERENCES = 3000, 6000  # patches, for the residuals
@@ -53,47 +53,22 @@ class PatchHead(nn.Module):
         return points * (_RADIUS * squared_lengths ** ((_LENGTH_POWER - 1) / 2))
 
 
-def descriptors(stages: list[Tensor], smooth: bool) -> Tensor:
-    """The stages side by side on the last one's grid, (n, width, rows, columns).
-
-    Finer stages are averaged down, and the others smoothed, so that a cell depends less on where
-    exactly an edge falls. The padding is zero, which quietens the noisy cells of the border.
-    """
-    (rows, columns), parts = map(int, stages[-1].shape[2:]), []
-    for stage in stages:
-        channels, step = int(stage.shape[1]), round(int(stage.shape[2]) / rows)
-        if step > 1:
-            stage = functional.avg_pool2d(stage, step, ceil_mode=True)
-            if stage.shape[2:] != (rows, columns):  # the backbone rounded down
-                stage = stage[..., :rows, :columns]
-        elif smooth:
-            taps = torch.tensor([0.25, 0.5, 0.25])
-            kernels = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
-            stage = functional.conv2d(stage, kernels, padding=1, groups=channels)
-        parts.append(stage)
-    return torch.cat(parts, dim=1)
-
-
 def solve_patch_head(
-    backbone: Backbone, stack: ImageStack, rows: np.ndarray, design: Design, seed: int
+    describer: Describer, stack: ImageStack, rows: np.ndarray, design: Design, seed: int
 ) -> PatchHead:
     """From a sample of the images in `rows`."""
-    smooth, light = not backbone.is_isotropic, not design.fixed_light
     rng, images = np.random.default_rng(seed), stack[rows[spread(len(rows), _IMAGES)]]
-    stages = backbone(to_float(torch.from_numpy(images[:1]))).patch
-    grid = int(stages[-1].shape[2]), int(stages[-1].shape[3])
+    grid, light = describer.grid, not design.fixed_light
     watched = torch.from_numpy(~ignored_cells(stack.preprocessing, grid))
 
     def describe(some: np.ndarray) -> Tensor:
-        batches = map(to_float, torch.from_numpy(stack.preprocessing.paint(some)).split(4))
-        maps = [descriptors(backbone(batch).patch, smooth) for batch in batches]
-        return torch.cat(maps).permute(0, 2, 3, 1)[:, watched]
+        return describer.patches(some)[:, watched]
 
     clean, (defective, changed) = describe(images), with_defects(images, rng)
     shares = functional.adaptive_avg_pool2d(torch.from_numpy(changed).float(), grid)[:, watched]
     mean = clean.mean((0, 1))
     # Each stage has one scale, as in `Standardise`.
-    variances = clean.var((0, 1)).split([int(stage.shape[1]) for stage in stages])
+    variances = clean.var((0, 1)).split(describer.patch_widths)
     scale = torch.cat([(part.mean() + 1e-12).rsqrt().expand(len(part)) for part in variances])
     nuisance = describe(with_nuisance(images[::2], rng, light=light, shake=False)) - clean[::2]
     defects = (describe(defective) - clean)[shares >= min(_DEFECTIVE, float(shares.max()))]
@@ -104,7 +79,7 @@ def solve_patch_head(
         int(design.effort.patch_dim),
     )
     typical = ((clean - mean) @ projection).norm(dim=2).median() + 1e-6
-    return PatchHead(projection / typical, mean, smooth)
+    return PatchHead(projection / typical, mean, describer.smooth)
 
 
 def _discriminant(clean: Tensor, nuisance: Tensor, defects: Tensor, dim: int) -> Tensor:

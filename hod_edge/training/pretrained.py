@@ -12,11 +12,11 @@ from hod_edge.model.model import Encoded
 from hod_edge.progress import progress_bar
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.search.selection import spread
-from hod_edge.training.augment import float_batches, repainted, to_float
-from hod_edge.training.backbones import Backbone
+from hod_edge.training.augment import float_batches, to_bytes
 from hod_edge.training.decoys import DECOYS, decoy_classes
+from hod_edge.training.describer import Describer
 from hod_edge.training.design import Design
-from hod_edge.training.encoder import Dampen, Standardise, Top, pooled, pooled_parts
+from hod_edge.training.encoder import Dampen, Standardise, Top
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, train
 from hod_edge.training.losses import contrastive_loss
@@ -42,7 +42,7 @@ class PooledImages:
 
     def __init__(
         self,
-        backbone: Backbone,
+        describer: Describer,
         design: Design,
         stack: ImageStack,
         sources: np.ndarray,
@@ -50,22 +50,19 @@ class PooledImages:
         unknown: ImageStack | None,
         progress: bool,
     ) -> None:
-        self._backbone, self._stack, self._unknown = backbone, stack, unknown
-        batches = float_batches(stack, np.arange(len(stack)), "Encoding" if progress else None)
-        by_batch = (pooled_parts(backbone(images).frame) for images in batches)
-        parts = [torch.cat(part) for part in zip(*by_batch, strict=True)]
-        self._images, self._widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
-        self._decoys = []
+        self._vectors, self._stack, self._unknown = describer.frames, stack, unknown
+        batches = stack.batches(np.arange(len(stack)), "Encoding" if progress else None)
+        self._images = torch.cat([*map(self._vectors, batches)])
+        self._widths, self._decoys = describer.pooled_widths, []
         for alter in progress_bar(DECOYS if decoys else (), "Making decoys" if progress else None):
             rows = sources[torch.randperm(len(sources))[: decoys // len(DECOYS)].numpy()]
-            altered = (repainted(alter(images), stack) for images in float_batches(stack, rows))
-            self._decoys.append((rows, torch.cat([*map(self._pooled, altered)])))
+            altered = (to_bytes(alter(images)) for images in float_batches(stack, rows))
+            self._decoys.append((rows, torch.cat([*map(self._vectors, altered)])))
         self._damped = _DAMPED[design.focus]
         self._moves = self._nuisance_moves(sources[spread(len(sources), _COPIED)], design)
         if unknown is not None:
-            self._examples = torch.cat(
-                [*map(self._pooled, float_batches(unknown, np.arange(len(unknown))))]
-            )
+            batches = unknown.batches(np.arange(len(unknown)))
+            self._examples = torch.cat([*map(self._vectors, batches)])
 
     def standardised(self) -> np.ndarray:
         return Standardise(self._images, self._widths)(self._images).numpy()
@@ -116,13 +113,6 @@ class PooledImages:
             most = np.arange(len(rows)) % 4 > 0
             copies[most] = with_nuisance(images[most], rng, light=light, shake=True)
         return self._vectors(copies) - self._images[rows]
-
-    def _pooled(self, images: Tensor) -> Tensor:
-        return pooled(self._backbone(images.contiguous(memory_format=torch.channels_last)).frame)
-
-    def _vectors(self, images: np.ndarray) -> Tensor:
-        batches = map(to_float, torch.from_numpy(images).split(16))
-        return torch.cat([self._pooled(repainted(batch, self._stack)) for batch in batches])
 
 
 @torch.no_grad()
