@@ -51,7 +51,7 @@ class AlarmLog:
         for key in sorted({path.stem for path in folder.iterdir() if _OURS.fullmatch(path.stem)}):
             try:
                 self._note(json.loads(self._path(key, _RECORD).read_bytes()) | {"on": False})
-            except (OSError, ValueError):  # a kill came before its record, which is written last
+            except (FileNotFoundError, ValueError):  # killed before the record, which comes last
                 self._delete(key, *_KINDS)
 
     def newest(self, count: int) -> list[Record]:

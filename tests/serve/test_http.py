@@ -118,7 +118,7 @@ def raw(served, head, body=b""):
         return int(connection.recv(4096).split()[1])
 
 
-def test_bad_uploads_are_refused(serve, tiny, views, encode, monkeypatch):
+def test_bad_uploads_are_refused(serve, tiny, views, encode, monkeypatch, caplog):
     monkeypatch.setattr(routes, "_SILENCE", 0.3)
     monkeypatch.setattr(routes, "MOST_UPLOAD", 100_000)
     served, image = serve(tiny, {}), encode(views.familiar[0])
@@ -134,7 +134,8 @@ def test_bad_uploads_are_refused(serve, tiny, views, encode, monkeypatch):
     assert raw(served, "Content-Encoding: gzip\r\nContent-Length: 5", b"words") == 400
     assert raw(served, "Content-Length: 5000", image[:200]) == 408
     assert raw(served, "Content-Type: multipart/form-data; boundary=a\r\nContent-Length: 0") == 415
-    assert served.ask("/predict", "POST", image).status == 200
+    assert raw(served, f"Authorization: Bearer {TOKEN}\r") == 400
+    assert served.ask("/predict", "POST", image).status == 200 and not caplog.text
 
 
 def test_other_sites_are_refused(serve, stream, tiny, until):

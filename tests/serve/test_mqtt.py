@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
 
 import jinja2
@@ -115,6 +116,9 @@ def test_the_command_hides_passwords_and_leaves_a_will(mosquitto, stream, tiny, 
         with subprocess.Popen(command, env=os.environ | secret, **pipes) as process:
             try:
                 output = next(line for line in process.stdout if "Serving" in line)
+                page = HTTPConnection(output.strip().rpartition("/")[2])
+                page.request("POST", "/predict", b"words")
+                assert page.getresponse().status == 400
                 while not (re.search("ALARM|alarm_start", output) and "Cannot open" in output):
                     output += next(process.stdout)
                 until(lambda: alarm_events(messages) and "online" in payloads(messages, "/status"))
