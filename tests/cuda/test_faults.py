@@ -69,6 +69,15 @@ OF_A_START = [
 ]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """Each start-up case collects garbage, which would go through every imported library."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="module")
 def frames(known, unknown):
     """One familiar and one not, both larger than any frame of the start-up check."""

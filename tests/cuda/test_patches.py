@@ -26,9 +26,10 @@ def cuda(simulator, scene_path):
 
 @pytest.fixture(scope="module")
 def frames(scene):
-    """A familiar one, and one with a small object in the cells that come last."""
-    clean, other = scene.frames(2)
-    return [clean, scene.with_object(other, (200, 156, 232, 188))]
+    """A familiar one, and one with an object in the cells that come last."""
+    frames = scene.frames(2)
+    frames[1][148:188, 192:240] = 255, 0, 255  # even offline_model.py's weak backbone sees this
+    return frames
 
 
 def test_heat_and_boxes_are_the_cpus(cuda, scene_path, frames):
