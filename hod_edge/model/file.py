@@ -21,7 +21,7 @@ ModelPath = str | os.PathLike[str]
 
 _READERS = {1: format1.read, 2: format2.read}
 # What zipfile, json and NumPy raise on bytes that they cannot make sense of.
-_DAMAGE = (
+DAMAGE = (
     ArithmeticError,
     AttributeError,
     BadZipFile,
@@ -36,6 +36,10 @@ _DAMAGE = (
     ValueError,
     zlib.error,
 )
+
+
+class _IsGuard(Exception):
+    """The container holds a guard: see bank/guard/file.py."""
 
 
 def model_path(path: ModelPath | None = None) -> Path:
@@ -79,13 +83,17 @@ def load_model(path: ModelPath) -> Model:
     try:
         with file, closing(Archive(file)) as archive:
             manifest = archive.read_json("manifest")
+            if "guard" in manifest:
+                raise _IsGuard
             if manifest["format"] > max(_READERS):
                 raise NewerFormat(f"format version {manifest['format']}")
             model = _READERS[manifest["format"]](archive, manifest)
         check_model(model)
+    except _IsGuard:
+        raise HodError(f"{path} is a guard, not a model. Open it with hod_edge.Guard.") from None
     except NewerFormat as error:
         raise HodError(f"{path} needs a hod-edge that reads {error}. Upgrade hod-edge.") from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise HodError(
             f"{path} is damaged or is not a .hod model ({error}). Copy it or fit it again."
         ) from error

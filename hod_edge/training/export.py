@@ -7,11 +7,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from hod_edge.deploy.export.builder import IR_VERSION, OPSET
 from hod_edge.errors import HodError
 from hod_edge.frames.resize import Shape
-
-# The newest that TensorRT 10.3, on JetPack 6, is sure to read.
-OPSET, IR_VERSION = 17, 8
 
 
 class _FromBytes(nn.Module):
@@ -31,7 +29,7 @@ def export_graph(network: nn.Module, shape: Shape) -> bytes:
     buffer = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that sizes are traced as constants, which they are
-        outputs = list(wrapped(example))
+        outputs = wrapped(example)
         try:
             # The tracing exporter writes opset 17 itself, in a fraction of the newer one's time.
             torch.onnx.export(
@@ -39,7 +37,7 @@ def export_graph(network: nn.Module, shape: Shape) -> bytes:
                 (example,),
                 buffer,  # type: ignore[arg-type]
                 input_names=["images"],
-                output_names=outputs,
+                output_names=list(outputs),
                 dynamic_axes={name: {0: "n"} for name in ["images", *outputs]},
                 opset_version=OPSET,
                 dynamo=False,
@@ -48,5 +46,9 @@ def export_graph(network: nn.Module, shape: Shape) -> bytes:
             reason = str(error).splitlines()[0]
             raise HodError(f"This backbone does not export: {reason} Choose another.") from error
     graph = onnx.load_from_string(buffer.getvalue())
+    for value in graph.graph.output:  # the exporter cannot infer every length, as in a transformer
+        lengths = value.type.tensor_type.shape.dim[1:]
+        for length, known in zip(lengths, outputs[value.name].shape[1:], strict=True):
+            length.dim_value = known
     graph.ir_version = IR_VERSION
     return graph.SerializeToString()

@@ -49,7 +49,7 @@ EFFORTS = {
 PATCH_EFFORTS = {
     "fast": Effort("mobilenetv3_large_100.ra_in1k", 192, 400, 250, 0, 100, 64, 430_000),
     "default": Effort("mobilenetv3_large_100.ra_in1k", 256, 750, 350, 0, 100, 64, 860_000),
-    "best": Effort("vit_small_patch14_dinov2.lvd142m", 336, 500, 140, 0, 100, 64, 860_000),
+    "best": Effort("mobilenetv3_large_100.ra_in1k", 384, 750, 350, 0, 100, 64, 860_000),
 }
 PAPER: dict[str, Any] = {
     "method": "hod",

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hod_edge import Guard, HodError, HodWarning
+from hod_edge import Detector, Guard, HodError, HodWarning
 
 ROOT = Path(__file__).parents[2]
 
@@ -226,6 +226,11 @@ def test_a_model_is_neither_opened_nor_overwritten(guard, tiny):
     with pytest.raises(HodError, match="would be lost"):
         guard.save(tiny)
     assert tiny.read_bytes() == content
+
+
+def test_a_guard_is_not_opened_as_a_detector(saved):
+    with pytest.raises(HodError, match="is a guard, not a model"):
+        Detector(saved)
 
 
 def test_what_is_no_guard(saved, fresh):

@@ -14,7 +14,7 @@ from hod_edge.bank.guard.fitting import Fitted, only_ball
 from hod_edge.bank.guard.process import GaussianProcess
 from hod_edge.errors import HodError
 from hod_edge.model.archive import Archive
-from hod_edge.model.file import _DAMAGE, ModelPath
+from hod_edge.model.file import DAMAGE, ModelPath
 from hod_edge.scoring.scorer import Bank, Scorer
 from hod_edge.statistics.conformal import Calibration
 
@@ -59,7 +59,7 @@ def load_guard(path: ModelPath) -> Fitted:
             manifest = archive.read_json("manifest")
             if "format" not in manifest and manifest["guard"] <= _VERSION:
                 return _read(archive, manifest)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise HodError(
             f"{path} is damaged or is not a guard ({error}). Copy it or fit it again."
         ) from error
@@ -72,13 +72,13 @@ def load_guard(path: ModelPath) -> Fitted:
 
 def _is_model(path: ModelPath) -> bool:
     if Path(path).is_file():
-        with suppress(*_DAMAGE), Path(path).open("rb") as file, closing(Archive(file)) as archive:
+        with suppress(*DAMAGE), Path(path).open("rb") as file, closing(Archive(file)) as archive:
             return "format" in archive.read_json("manifest")
     return False
 
 
 def _read(archive: Archive, manifest: dict[str, Any]) -> Fitted:
-    """Raises an error of `_DAMAGE` if the parts could give a wrong verdict or none."""
+    """Raises an error of `DAMAGE` if the parts could give a wrong verdict or none."""
     arrays = {
         name: archive.read_array(name) for name in (*_PROCESS, "tangents", "scores", "weights")
     }
