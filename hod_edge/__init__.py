@@ -12,6 +12,7 @@ from hod_edge.bank.add import bank_add
 from hod_edge.bank.calibrate import calibrate
 from hod_edge.bank.guard.guard import Guard
 from hod_edge.bank.remove import bank_remove
+from hod_edge.bank.threshold import set_threshold
 from hod_edge.detector.boxes import Box
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Neighbour, Verdict
@@ -24,6 +25,7 @@ from hod_edge.statistics.mahalanobis import (
     compute_mean_and_covariance,
 )
 from hod_edge.training.api import fit
+from hod_edge.training.ignore import ignore
 from hod_edge.watch.watch import Watch
 
 __all__ = [
@@ -43,5 +45,7 @@ __all__ = [
     "compute_mahalanobis_distance",
     "compute_mean_and_covariance",
     "fit",
+    "ignore",
+    "set_threshold",
     "undo",
 ]

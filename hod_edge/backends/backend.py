@@ -9,6 +9,7 @@ import numpy as np
 from hod_edge.backends.cpu import CpuBackend, CpuEncoder
 from hod_edge.cuda.availability import (
     GpuError,
+    gpu_errors,
     gpu_present,
     open_on_gpu,
     require_gpu,
@@ -73,16 +74,17 @@ class _Fallback(CpuBackend):
     """The CPU in a GPU's place, where a program may go on passing frames in GPU memory."""
 
     def encode(self, frames: Sequence[Pixels]) -> Outputs:
-        return super().encode(list(map(_on_host, frames)))
+        return super().encode(list(map(on_host, frames)))
 
 
-def _on_host(frame: Pixels) -> Pixels:
+def on_host(frame: Pixels) -> Pixels:
     if not isinstance(frame.array, DeviceArray):
         return frame
     require_gpu()
     from hod_edge.frames.resize_cuda import to_host
 
-    return frame._replace(array=to_host(frame.array))
+    with gpu_errors():
+        return frame._replace(array=to_host(frame.array))
 
 
 def encoder_of(backend: Backend) -> Encode:

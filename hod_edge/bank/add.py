@@ -15,7 +15,9 @@ from hod_edge.data.arrays import Labels
 from hod_edge.data.labels import ONE_CLASS, check_teachable, normalised
 from hod_edge.data.sources import Data, open_source
 from hod_edge.data.stack import ImageStack
+from hod_edge.detector.reasons import COVERED, diagnose
 from hod_edge.errors import HodError
+from hod_edge.frames.appearance import look_of
 from hod_edge.model.file import ModelPath
 from hod_edge.model.model import Encoded, HeldOut, Model, Variant
 from hod_edge.search.selection import spread
@@ -58,6 +60,8 @@ def bank_add(
         rows = np.flatnonzero(~stray & (flagged | ~np.isin(stack.hashes, old.trained_on)))
         new, left_out = old, tuple(stack.names[stray].tolist())
         if len(rows):
+            if not force:
+                _refuse_covered(old, stack, rows[flagged[rows]])
             classes = _labels(old, encoded["fp32"][rows], label, data)
             variants = {
                 name: _added(
@@ -91,6 +95,18 @@ def _strays(variant: Variant, images: Encoded, thumbnails: np.ndarray) -> np.nda
         | strays.gross(scores, variant)
         | strays.isolated(images) & strays.as_foreign(scores, variant)
     )
+
+
+def _refuse_covered(model: Model, stack: ImageStack, rows: np.ndarray) -> None:
+    """A covered lens can be of a shade that none of the blank challenges has."""
+    usual, ignored = model.fp32.appearance, model.preprocessing.ignored
+    for row in rows[strays.flat(stack.thumbnails)[rows]]:
+        look = look_of(stack[row[None]][0], ignored)
+        if usual and look and diagnose(look, usual) == COVERED:
+            raise HodError(
+                f"Nothing was taught: {stack.names[row]} is blank, as if the lens were covered. "
+                "The camera could then be blind without an alarm. To teach it, add --force."
+            )
 
 
 def _labels(model: Model, images: Encoded, label: str | None, data: Data) -> np.ndarray:

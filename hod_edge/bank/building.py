@@ -17,6 +17,7 @@ from hod_edge.statistics.conformal import conformal_threshold, images_needed
 from hod_edge.statistics.dependence import evidence_weights
 from hod_edge.statistics.outliers import upper_fence, with_neighbours
 
+CROSS_VALIDATED = 0.75  # the weight of such a score: the folds share most of their training rows
 _CONFIRMED = 3.5  # spreads of `upper_fence`
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hod_edge.bank.building import Builder, Evidence, Fold
+from hod_edge.bank.building import CROSS_VALIDATED, Builder, Evidence, Fold
 from hod_edge.bank.challenges import ALTERED_SOURCES, make_challenges
 from hod_edge.bank.encoding import encode_array
 from hod_edge.bank.fusion import Copies, Fusion
@@ -21,7 +21,6 @@ from hod_edge.search.selection import spread
 from hod_edge.statistics.dependence import evidence_weights
 
 _COPIED = 120  # training images that get a copy under nuisance, and as many held-out ones
-_CROSS_VALIDATED = 0.75  # the weight of such a score: the folds share most of their training images
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Measurement:
         scorer, rows, scores, strays = fusion.fused(frame_scorer, evidence, training, folds)
 
         weights = evidence_weights(scores.images, stack.thumbnails[rows], builder.groups[rows])
-        weights *= 1 if len(fold.held) else _CROSS_VALIDATED
+        weights *= 1 if len(fold.held) else CROSS_VALIDATED
         held_out = HeldOut(images[rows].condensed(scorer), scores.images, weights)
         familiar = stack[training[spread(len(training), ALTERED_SOURCES)]]
         variant = Variant(

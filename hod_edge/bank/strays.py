@@ -21,14 +21,22 @@ _NAMED = 20
 def blank(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Which show nothing but perhaps a caption, as when a lens is covered, unless most do."""
     values = thumbnails.reshape(len(thumbnails), -1, 3)
-    low, high = np.quantile(values, [0.1, 0.9], axis=1)
     found = (values.max((1, 2)) <= _FLAT) | (values.min((1, 2)) >= 255 - _FLAT)
     found &= found.mean() <= 0.5
-    contrasts = (high - low).max(1)
+    contrasts = _contrasts(thumbnails)
     for label in np.unique(labels):  # some classes, such as sheet metal, are nearly flat
         own = contrasts[labels == label]
         found[labels == label] |= own < min(_FLAT, np.median(own) / 16)
     return found
+
+
+def flat(thumbnails: np.ndarray) -> np.ndarray:
+    return _contrasts(thumbnails) < _FLAT
+
+
+def _contrasts(thumbnails: np.ndarray) -> np.ndarray:
+    low, high = np.quantile(thumbnails.reshape(len(thumbnails), -1, 3), [0.1, 0.9], axis=1)
+    return (high - low).max(1)
 
 
 def gross(scores: np.ndarray, variant: Variant) -> np.ndarray:

@@ -76,6 +76,9 @@ def _version(path: Path) -> dict[str, Any]:
 
 def print_model(model: Model, path: Path) -> None:
     facts, (height, width) = summarise(model), model.preprocessing.shape
+    origin = f"from {facts['calibration_images']} held-out images"
+    if facts["threshold_by_hand"]:
+        origin = "set by hand"
     lines = {
         "Encoder": f"{facts['backbone']} at {width} x {height} px, "
         f"{facts['graph_bytes'] / 1e6:.1f} MB ({', '.join(facts['variants'])})",
@@ -84,7 +87,7 @@ def print_model(model: Model, path: Path) -> None:
         "Classes": f"{len(facts['classes'])}: {_listed(facts['classes'], 12)}",
         "Bank": describe_size(facts),
         "Patches": _describe_patches(facts),
-        "Threshold": f"{facts['threshold']:.4g} from {facts['calibration_images']} held-out images",
+        "Threshold": f"{facts['threshold']:.4g} {origin}",
         **describe_both_sides(facts),
     }
     if facts["levels"] != FULL_RANGE:

@@ -95,7 +95,7 @@ class Detector:
         snapshot = self._current()
         model, tangents = snapshot.backend.model, []
         for batch in _batches(frames, snapshot.backend.batch):
-            views = [model.preprocessing.view(self._pixels(frame)) for frame in batch]
+            views = [model.preprocessing.view(self.as_pixels(frame)) for frame in batch]
             try:
                 outputs = snapshot.backend.encode(views)
             except GpuError as error:
@@ -103,6 +103,10 @@ class Detector:
                 outputs = snapshot.backend.encode(views)
             tangents += list(snapshot.variant.scorer.embed(outputs))
         return np.array(tangents, np.float32).reshape(-1, model.dim)
+
+    def as_pixels(self, frame: Frame) -> Pixels:
+        """The frame checked, decoded if need be, and marked with this detector's channel order."""
+        return as_pixels(frame, self._channels == "bgr")
 
     def reload(self) -> bool:
         """Take up the model file if it has changed, and say whether it had.
@@ -171,14 +175,11 @@ class Detector:
             raise HodError("This detector is closed. Make a new Detector.")
         return self._snapshot
 
-    def _pixels(self, frame: Frame) -> Pixels:
-        return as_pixels(frame, self._channels == "bgr")
-
     def _judge(
         self, snapshot: Snapshot, frames: Sequence[Frame]
     ) -> tuple[Snapshot, list[Pixels], Judged]:
         """With the snapshot that did the judging, which is another if the GPU fails."""
-        batch = list(map(self._pixels, frames))
+        batch = list(map(self.as_pixels, frames))
         try:
             judged, threshold = snapshot.judge(batch), snapshot.variant.threshold
             for frame, pixels, score in zip(frames, batch, judged.scores.tolist(), strict=True):

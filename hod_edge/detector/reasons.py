@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from hod_edge.cuda.availability import gpu_errors
+from hod_edge.backends.backend import on_host
 from hod_edge.detector.verdict import Verdict
 from hod_edge.frames.appearance import BLOCKS, FLAT, Appearance, Look, likeness, look_of
-from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
 from hod_edge.model.model import Model
 
@@ -29,7 +28,7 @@ def find_reason(frame: Pixels, model: Model, verdict: Verdict) -> str:
     least = min(_OF_SCORE * verdict.score, _OF_THRESHOLD * verdict.threshold)
     if usual is None or verdict.neighbours[-1].distance < least:
         return OBJECT
-    image = _on_host(preprocessing.view(frame)).resized(preprocessing.shape)
+    image = on_host(preprocessing.view(frame)).resized(preprocessing.shape)
     look = look_of(image, preprocessing.ignored)
     return diagnose(look, usual) if look else OBJECT
 
@@ -63,12 +62,3 @@ def _has_moved(detail: np.ndarray, layout: np.ndarray) -> bool:
     """Even a large object leaves some side of the scene where it was."""
     sides = [side for side in _SIDES if np.isfinite(detail[side]).sum() >= BLOCKS]
     return all(likeness(detail[part], layout[part]) < _IN_PLACE for part in (..., *sides))
-
-
-def _on_host(frame: Pixels) -> Pixels:
-    if not isinstance(frame.array, DeviceArray):
-        return frame
-    from hod_edge.frames.resize_cuda import to_host
-
-    with gpu_errors():
-        return frame._replace(array=to_host(frame.array))

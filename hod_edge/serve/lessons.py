@@ -16,10 +16,8 @@ from hod_edge.data.labels import ONE_CLASS
 from hod_edge.data.sources import from_arrays
 from hod_edge.data.stack import image_hash
 from hod_edge.detector.detector import Detector
-from hod_edge.detector.reasons import COVERED
 from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels, Region
-from hod_edge.frames.resize import resize
 from hod_edge.model.file import load_model, write_model
 from hod_edge.model.model import Model
 from hod_edge.model.store import HISTORY_STEPS, editing, history, undo
@@ -28,8 +26,6 @@ from hod_edge.serve.alarms import Alarm, AlarmLog, Record
 from hod_edge.serve.episode import view_of
 from hod_edge.watch.moment import new_event
 from hod_edge.watch.reloader import Reloader
-
-_FLAT = 8  # levels of 255
 
 
 class EncoderInput(Pixels):
@@ -84,10 +80,6 @@ class Teacher:
         preprocessing = self._detector.model.preprocessing
         if alarm.record["view"] != view_of(preprocessing):
             raise HodError("The model was fitted again since this alarm, with another input.")
-        if alarm.record["reason"] == COVERED and any(map(_is_blank, alarm.frames)):
-            raise HodError(
-                "Not taught: the picture is blank. The camera would then be blind without an alarm."
-            )
         frames = [EncoderInput(frame, levels=preprocessing.levels) for frame in alarm.frames]
         source = from_arrays(frames, [ONE_CLASS] * len(frames))
         try:
@@ -157,12 +149,6 @@ class Teacher:
             with editing(self._path) as editor:
                 editor.save(load_model(undone))
             raise HodError("Not undone: someone else changed the model at the same moment.")
-
-
-def _is_blank(frame: np.ndarray) -> bool:
-    """Shrunk first, so that a sensor's noise does not pass for detail."""
-    low, high = np.quantile(resize(frame, (16, 16)).mean(2), [0.05, 0.95])
-    return bool(high - low < _FLAT)
 
 
 def _digest(path: Path) -> str:

@@ -99,7 +99,7 @@ class Watch:
         yield Moment(self._frame, self._seconds, None, None, self._closing_events())
 
     def _judge(self, frame: Frame | None) -> Moment:
-        pixels = None if frame is None else self._detector._pixels(frame)
+        pixels = None if frame is None else self._detector.as_pixels(frame)
         # An array goes as it came, so that the detector can tell of swapped colours.
         given = frame if is_array(frame) else pixels
         verdict = None if given is None else self._detector.predict(given)

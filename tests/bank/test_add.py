@@ -114,7 +114,7 @@ def test_blank_frames_are_refused_unless_forced(model_copy, as_class, flagged):
         np.arange(30, dtype="u1").repeat(784).reshape(30, 28, 28),
         model_copy.read_bytes(),
     )
-    with pytest.raises(HodError, match="of blank frames, down from 100%"):
+    with pytest.raises(HodError, match="#0 is blank"):
         bank_add(model_copy, as_class(blanks[:9], "coat"))
     assert model_copy.read_bytes() == content
     update = bank_add(model_copy, as_class(blanks, "coat"), force=True)

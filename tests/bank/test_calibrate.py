@@ -45,7 +45,8 @@ def test_a_calibration_that_would_blind_is_refused(model_copy, known, as_class):
 def test_the_training_images_can_change_the_rate(model_copy, training_folder, known, flagged):
     """Only those that were held out count, with the scores that they had then."""
     update = calibrate(model_copy, training_folder, false_alarm_rate=0.2)
-    assert update.images["held_out"] <= len(update.before.fp32.held_out) < update.images["skipped"]
+    unlearnt = len(update.before.fp32.held_out) + len(update.before.strays)
+    assert update.images["held_out"] <= unlearnt < update.images["skipped"]
     assert 0.12 < flagged(model_copy, known[0]) < 0.3
     update = calibrate(model_copy, training_folder, false_alarm_rate=0.02)
     assert flagged(model_copy, known[0]) < 0.06 and update.after.fp32.catch()["foreign"] == 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hod_edge.bank import strays
-from hod_edge.bank.building import Builder, Fold, Screening
+from hod_edge.bank.building import CROSS_VALIDATED, Builder, Fold, Screening
 from hod_edge.bank.guard.process import GaussianProcess, class_codes, k_means, log_polar
 from hod_edge.data.folds import block_numbers
 from hod_edge.data.stack import image_hash
@@ -22,7 +22,6 @@ from hod_edge.statistics.dependence import evidence_weights
 _MOST_ROWS = 10_000
 _SPARE_ROWS = 11  # beyond those that the rate needs
 _FOLDS, _STRETCHES = 5, 2
-_CROSS_VALIDATED = 0.75  # the weight of such a score: the folds share most of their training rows
 _CLUSTERS = 8
 _SKETCH = 64  # dimensions
 _K, _BANK_SIZE, _BANK_SIZE_PER_CLASS = 10, 128_000, 5000
@@ -83,7 +82,7 @@ def fitted(embeddings: np.ndarray, labels: np.ndarray, rate: float) -> Fitted:
     evidence = builder.evidence(folds, Screening(np.zeros_like(suspects), suspects), sketches)
 
     scores, held = evidence.scores, evidence.rows
-    weights = _CROSS_VALIDATED * evidence_weights(scores, sketches[held], groups[held])
+    weights = CROSS_VALIDATED * evidence_weights(scores, sketches[held], groups[held])
     threshold = conformal_threshold(scores, weights, rate)
     calibration = Calibration(threshold, rate, scores, weights, float(evidence.strays.mean()))
     process, whole = trained(evidence.learnable, held[:0])
