@@ -115,10 +115,8 @@ class Fusion:
         copies = self.copies.outputs.patches
         gaps, copy_gaps = (np.zeros(each.shape[:3], np.float32) for each in (self.patches, copies))
         for held in folds:
-            scorer, own = (
-                self._covering(np.setdiff1d(training, held)),
-                np.isin(self.copies.sources, held),
-            )
+            scorer = self._covering(np.setdiff1d(training, held))
+            own = np.isin(self.copies.sources, held)
             gaps[held], copy_gaps[own] = map(scorer.distances, (self.patches[held], copies[own]))
         return gaps, copy_gaps
 

@@ -73,7 +73,7 @@ def read(archive: Archive, manifest: dict[str, Any]) -> Model:
         last["change"],
         manifest["precision"]["chosen"],
         dict(manifest["precision"]["refused"]),
-        manifest.get("threshold_by_hand", False),
+        manifest["threshold_by_hand"],
     )
 
 
@@ -196,7 +196,7 @@ def _read_variant(archive: Archive, name: str, entry: dict[str, Any]) -> Variant
         Challenges(outputs(f"{updates}/challenges"), texts(f"{updates}/challenges/kinds")),
         entry["stray_share"],
         array(f"{name}/calibration/nuisance"),
-        _read_appearance(entry["appearance"]) if entry.get("appearance") else None,
+        entry["appearance"] and _read_appearance(entry["appearance"]),
     )
 
 
