@@ -17,6 +17,7 @@ from hod_edge.detector.boxes import Box
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import Neighbour, Verdict
 from hod_edge.errors import HodError, HodWarning
+from hod_edge.frames.yuv import yuv_frame
 from hod_edge.model.store import undo
 from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.mahalanobis import (
@@ -48,4 +49,5 @@ __all__ = [
     "ignore",
     "set_threshold",
     "undo",
+    "yuv_frame",
 ]

@@ -25,3 +25,13 @@ def first_row_beyond(tangents: np.ndarray, norm: float) -> int:
     """The first row that is longer than `norm` or not finite, else -1."""
 
 def resize(pixels: np.ndarray, out: np.ndarray, black: int, white: int) -> None: ...
+def resize_yuv(
+    y: np.ndarray,
+    u: np.ndarray,
+    v: np.ndarray,
+    row_shift: int,
+    matrix: tuple[int, ...],
+    window: tuple[int, int, int, int],
+    out: np.ndarray,
+) -> None:
+    """`window` is top, left, height and width."""

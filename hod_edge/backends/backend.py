@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +16,8 @@ from hod_edge.cuda.availability import (
     require_gpu,
     warn_of_fallback,
 )
-from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
+from hod_edge.frames.yuv_array import YuvArray, on_gpu
 from hod_edge.model.model import Model
 from hod_edge.scoring.outputs import Encode, Outputs
 from hod_edge.scoring.scorer import Judged
@@ -57,8 +58,8 @@ def open_backend(model: Model, device: str, threads: int | None) -> Backend:
 
         return CudaBackend(model)
 
-    if on_gpu := open_on_gpu(device, open_cuda):
-        return on_gpu
+    if backend := open_on_gpu(device, open_cuda):
+        return backend
     kind = _Fallback if device == "auto" and gpu_present() else CpuBackend
     return kind(model, CpuEncoder(model.fp32.graph, threads))
 
@@ -78,13 +79,15 @@ class _Fallback(CpuBackend):
 
 
 def on_host(frame: Pixels) -> Pixels:
-    if not isinstance(frame.array, DeviceArray):
+    if not on_gpu(array := frame.array):
         return frame
     require_gpu()
     from hod_edge.frames.resize_cuda import to_host
 
     with gpu_errors():
-        return frame._replace(array=to_host(frame.array))
+        if isinstance(array, YuvArray):
+            return frame._replace(array=replace(array, planes=tuple(map(to_host, array.planes))))
+        return frame._replace(array=to_host(array))
 
 
 def encoder_of(backend: Backend) -> Encode:

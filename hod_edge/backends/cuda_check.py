@@ -9,6 +9,7 @@ from hod_edge.backends.engines.precisions import variant_of
 from hod_edge.backends.engines.probing import check_probes
 from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels
+from hod_edge.frames.yuv import yuv_frame
 from hod_edge.model.model import Model, Variant
 from hod_edge.model.probes import probe_images
 from hod_edge.scoring.outputs import Outputs
@@ -54,7 +55,7 @@ def _check_searches(
 
 
 def _frames(probes: np.ndarray) -> list[Pixels]:
-    """Frames that resize to exactly the probes, and then two that need fractional weights."""
+    """Frames that resize to exactly the probes, and then some that need fractional weights."""
     frames = list(map(Pixels, probes))
     frames[1] = Pixels(probes[1].repeat(2, 0).repeat(3, 1))
     frames[2] = Pixels(probes[2][..., ::-1].copy(), bgr=True)
@@ -62,7 +63,17 @@ def _frames(probes: np.ndarray) -> list[Pixels]:
     noise = np.random.default_rng(0).integers(
         4096, size=(45, 3 * len(probes[0]) + 1, 4), dtype="u2"
     )
-    return [*frames, Pixels(noise, True, (200, 3900)), Pixels(probes[-1][3:, 1:, :1])]
+    frames += [Pixels(noise, True, (200, 3900)), Pixels(probes[-1][3:, 1:, :1])]
+    return frames + _yuv_frames()
+
+
+def _yuv_frames() -> list[Pixels]:
+    """Noise, of which much is clipped: plain, cropped at odd offsets, and turned."""
+    noise = np.random.default_rng(0).integers(256, size=(72, 64), dtype="u1")
+    nv12 = yuv_frame(noise, "nv12", 61, 48, matrix="bt709").array
+    i420 = yuv_frame(noise, "i420", 64, 48, full_range=True).array
+    yuyv = yuv_frame(noise, "yuyv", 32, 72, matrix="bt2020").array
+    return [Pixels(nv12), Pixels(i420[3:, 5:]), Pixels(yuyv.transpose()[::-1, 1:])]
 
 
 def _near_clusters(variant: Variant) -> Outputs:

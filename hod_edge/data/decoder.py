@@ -10,17 +10,19 @@ import numpy as np
 from hod_edge.errors import HodError
 from hod_edge.frames.decode import check_size
 from hod_edge.frames.pixels import Pixels
+from hod_edge.frames.video_frame import converted, own_planes, upright
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
     from av.container import InputContainer
 
 _ASSUMED_FPS = 25.0
-# Pixels a second. Below it one core keeps up, and each further thread holds a frame back.
-_WORTH_THREADS = 2e7
+# Pixels a second. Below it one core keeps up. Each further thread costs CPU and holds a frame back.
+_WORTH_THREADS = 3e7
 _MOST_READ_ERRORS = 1000  # in a row
 _MOST_KEPT = 600  # packets
-_UNSPECIFIED = 2  # in H.273, for the matrix, the primaries and the transfer function alike
+# Raw video, whose chroma FFmpeg interpolates. Stored models hold hashes of those pictures.
+_LEFT_TO_FFMPEG = "nv12", "yuyv422"
 
 
 def pyav() -> Any:
@@ -119,21 +121,8 @@ class Decoder:
                     past |= frame.pts is not None and frame.pts == self._latest
 
     def pixels(self, frame: "VideoFrame") -> Pixels:
-        """RGB by the frame's own matrix and range. Over 8 bits it is uint16, and grey stays so."""
-        check_size(frame.width, frame.height)
-        components = frame.format.components
-        if components[0].bits <= 8:
-            layout = "rgb24"
-        else:
-            layout = "rgb48le" if len(components) > 2 else "gray16le"
-        # Neither is converted, but swscale refuses the reserved values that some cameras write.
-        frame.color_primaries = frame.color_trc = _UNSPECIFIED
-        try:
-            converted = self._reformatter.reformat(frame, format=layout, threads=1)
-        except self._av.FFmpegError:  # a matrix that it does not know
-            frame.colorspace = _UNSPECIFIED
-            converted = self._reformatter.reformat(frame, format=layout, threads=1)
-        return Pixels(_upright(np.atleast_3d(converted.to_ndarray()), *self._display))
+        planes = None if frame.format.name in _LEFT_TO_FFMPEG else own_planes(frame)
+        return Pixels(upright(planes or converted(frame, self._reformatter), *self._display))
 
 
 def _display_matrix(frame: "VideoFrame") -> tuple[int, ...]:
@@ -142,10 +131,3 @@ def _display_matrix(frame: "VideoFrame") -> tuple[int, ...]:
     if stored is None:
         return 1, 0, 0, 1
     return tuple(np.frombuffer(bytes(stored), np.int32)[[0, 1, 3, 4]].tolist())
-
-
-def _upright(array: np.ndarray, a: int, b: int, c: int, d: int) -> np.ndarray:
-    """To the nearest quarter turn, as a view: the resize reads any strides."""
-    if abs(b) > abs(a):
-        array, a, d = array.swapaxes(0, 1), c, b
-    return array[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import tempfile
 import threading
 import warnings
@@ -151,7 +152,8 @@ class ImageStack:
         pixels = self.preprocessing.view(pixels)
         image = pixels.resized(self.shape)
         # Enlarging again when read is cheaper than storing the enlargement.
-        stored = pixels.array if pixels.array.nbytes < image.nbytes and not pixels.bgr else image
+        is_smaller = math.prod(pixels.array.shape) * pixels.array.itemsize < image.nbytes
+        stored = np.asarray(pixels.array) if is_smaller and not pixels.bgr else image
         return stored, image_hash(image), self._thumbnail(image), _depth(pixels)
 
     def _check_depths(self, names: dict[str, list[str]]) -> None:

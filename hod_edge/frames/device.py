@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from hod_edge.errors import HodError
 
@@ -35,6 +36,13 @@ class DeviceArray:
 
     def __iter__(self) -> Iterator["DeviceArray"]:
         return (self[row] for row in range(self.shape[0]))
+
+
+def strided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """Another view from the same first element, of a NumPy array or a DeviceArray."""
+    if isinstance(array, DeviceArray):
+        return DeviceArray(as_strided(array._layout, shape, strides), array.stream, array._owner)
+    return as_strided(array, shape, strides)
 
 
 def device_array(frame: object) -> DeviceArray | None:

@@ -12,6 +12,8 @@ from hod_edge.frames.decode import Bytes, check_size, image_array, read_image
 from hod_edge.frames.device import CudaArray, DeviceArray, device_array
 from hod_edge.frames.levels import FULL_RANGE, Levels
 from hod_edge.frames.resize import Shape, resize
+from hod_edge.frames.video_frame import is_video_frame, video_array
+from hod_edge.frames.yuv_array import on_gpu
 
 Region = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the frame
 WHOLE_FRAME: Region = (0.0, 0.0, 1.0, 1.0)
@@ -20,7 +22,7 @@ WHOLE_FRAME: Region = (0.0, 0.0, 1.0, 1.0)
 class Pixels(NamedTuple):
     """A checked frame: H x W x C, uint8 or uint16, with 1, 3 or 4 channels."""
 
-    array: Any  # a NumPy array or, for the CUDA back end only, a DeviceArray
+    array: Any  # a NumPy array, a YuvArray or, for the CUDA back end only, a DeviceArray
     bgr: bool = False
     levels: Levels = FULL_RANGE
 
@@ -33,7 +35,7 @@ class Pixels(NamedTuple):
         return Pixels(array, self.bgr, self.levels)
 
     def resized(self, shape: Shape, out: np.ndarray | None = None) -> np.ndarray:
-        if isinstance(self.array, DeviceArray):
+        if on_gpu(self.array):
             raise HodError(
                 "The frame is in GPU memory, and this runs on the CPU. Copy it to a NumPy array, "
                 'or open the detector with device="cuda".'
@@ -47,7 +49,23 @@ class Tensor(Protocol):
     def __array__(self) -> np.ndarray: ...
 
 
-Frame = np.ndarray | Image.Image | str | os.PathLike[str] | Bytes | CudaArray | Tensor | Pixels
+class VideoFrame(Protocol):
+    """PyAV's."""
+
+    def to_ndarray(self) -> np.ndarray: ...
+
+
+Frame = (
+    np.ndarray
+    | Image.Image
+    | str
+    | os.PathLike[str]
+    | Bytes
+    | CudaArray
+    | Tensor
+    | VideoFrame
+    | Pixels
+)
 
 
 def span(start: float, stop: float, length: int) -> slice:
@@ -78,10 +96,12 @@ def as_pixels(frame: Frame, bgr: bool = False) -> Pixels:
         return Pixels(_checked(image_array(frame)))
     if isinstance(frame, str | os.PathLike | Bytes):
         return Pixels(_checked(read_image(frame)))
-    if on_gpu := device_array(frame):
-        return Pixels(_checked(on_gpu), bgr)
+    if array := device_array(frame):
+        return Pixels(_checked(array), bgr)
     if is_array(frame):
-        return Pixels(_checked(_as_numpy(frame)), bgr)
+        return Pixels(_checked(as_numpy(frame)), bgr)
+    if is_video_frame(frame):
+        return Pixels(video_array(frame))
     if frame is None:
         raise HodError(
             "The frame is None, which is what a failed camera or file read gives. "
@@ -105,7 +125,7 @@ def as_frames(frames: Any) -> Iterable[Frame]:
     # A column of paths, or a stack of frames on disk, is read one by one.
     is_lazy = isinstance(frames, Iterable) and len(getattr(frames, "shape", ())) in (1, 4)
     if hasattr(frames, "__dlpack__") or (is_array(frames) and not is_lazy):
-        frames = _as_numpy(frames)
+        frames = as_numpy(frames)
     if isinstance(frames, np.ndarray | DeviceArray):
         # Three axes are one frame, unless no axis at either end can be the channels.
         grey_batch = frames.ndim == 3 and frames.shape[0] not in (1, 3, 4) and frames.shape[2] >= 16
@@ -115,7 +135,7 @@ def as_frames(frames: Any) -> Iterable[Frame]:
     return frames if several else [frames]
 
 
-def _as_numpy(tensor: Any) -> np.ndarray:
+def as_numpy(tensor: Any) -> np.ndarray:
     """Without a copy, where its library allows that."""
     try:
         return np.asarray(tensor) if hasattr(tensor, "__array__") else np.from_dlpack(tensor)
@@ -147,7 +167,7 @@ def _checked(array: Any) -> Any:
             )
         raise HodError(
             f"A frame is H x W, or H x W x C with 1, 3 or 4 channels, not {shape}. "
-            "For several frames, use predict_batch() or score()."
+            "For several frames, use predict_batch() or score(), and for YUV, yuv_frame()."
         )
     check_size(shape[1], shape[0])
     return array if array.dtype.isnative else array.astype(np.uint16)

@@ -5,6 +5,7 @@ import numpy as np
 from hod_edge import _native
 from hod_edge.errors import HodError
 from hod_edge.frames.levels import FULL_RANGE, Levels, check_levels
+from hod_edge.frames.yuv_array import YuvArray
 
 # Within these, weights fit 16 bits and the sums in taps.h stay exact.
 MAX_SIZE = 16_384
@@ -14,7 +15,7 @@ Shape = tuple[int, int]  # height, width
 
 
 def resize(
-    pixels: np.ndarray,
+    pixels: np.ndarray | YuvArray,
     shape: Shape,
     *,
     bgr: bool = False,
@@ -27,7 +28,7 @@ def resize(
 
     Args:
         pixels: uint8 or uint16, (height, width, channels), with any strides. One channel is grey
-            and a fourth is ignored.
+            and a fourth is ignored. YUV gives the same result as its RGB picture.
         shape: Height and width of the result.
         bgr: Whether the first channel is blue.
         levels: The 16-bit values that become 0 and 255. Each sample is clamped, scaled and rounded
@@ -43,6 +44,9 @@ def resize(
     elif out.shape != (*shape, 3) or out.dtype != np.uint8 or not out.flags.carray:
         raise HodError(f"out must be a writable, contiguous uint8 array of shape {(*shape, 3)}.")
 
+    if isinstance(pixels, YuvArray):
+        pixels.resize_into(out)
+        return out
     if not (pixels.dtype.isnative and pixels.flags.aligned):
         pixels = pixels.astype(pixels.dtype.newbyteorder("="))
     _fill(out, pixels[..., 2::-1] if bgr else pixels, levels)

@@ -1,8 +1,10 @@
 """The host's side of resize.cu: bringing a frame within its reach, and launching it."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -15,6 +17,7 @@ from hod_edge.cuda.stream import CudaStream
 from hod_edge.frames.device import DeviceArray
 from hod_edge.frames.pixels import Pixels
 from hod_edge.frames.resize import Shape
+from hod_edge.frames.yuv_array import YuvArray
 
 _THREADS = 128
 _PINNED_BYTES, _ALIGNMENT = 32 << 20, 256
@@ -24,11 +27,24 @@ _WHEREABOUTS = [
 ]
 
 
+class _Subsampling(ctypes.Structure):
+    _fields_ = (*fields(ctypes.c_longlong, "u_step v_step"), *fields(ctypes.c_int, "phase shift"))
+
+
+class _ChromaPlanes(ctypes.Structure):
+    _fields_ = (
+        *fields(ctypes.c_void_p, "u v"),
+        *fields(_Subsampling, "down across"),
+        ("matrix", ctypes.c_short * 6),
+    )
+
+
 class _Picture(ctypes.Structure):
     _fields_ = (
         *fields(ctypes.c_void_p, "red ignored"),
         *fields(ctypes.c_longlong, "row_step pixel_step channel_step"),
         *fields(ctypes.c_int, "height width sample_bytes black white"),
+        ("chroma", _ChromaPlanes),
     )
 
 
@@ -96,41 +112,66 @@ class CudaResize:
 
     def load(self, frame: Pixels) -> None:
         array = frame.array
-        if isinstance(array, DeviceArray):
-            red = self._reach(array)
+        if isinstance(array, YuvArray):
+            picture = _yuv_picture(array, self._bring(array.planes))
         else:
             # Views are sent as they lie, gaps and all, unless they are mostly gaps.
-            if _extent(array)[1] > 2 * array.nbytes or not array.flags.aligned:
+            if isinstance(array, np.ndarray) and (
+                _extent(array)[1] > 2 * array.nbytes or not array.flags.aligned
+            ):
                 array = array.copy()
-            red = self._upload(array)
-        height, width, channels = array.shape
-        row_step, pixel_step, channel_step = array.strides
-        if channels == 1:
-            channel_step = 0
-        elif frame.bgr:
-            red, channel_step = red + 2 * channel_step, -channel_step
-        steps = row_step, pixel_step, channel_step
-        ignored = self._ignored.address if self._ignored else 0
-        picture = _Picture(red, ignored, *steps, height, width, array.itemsize, *frame.levels)
+            picture = _rgb_picture(array, self._bring([array])[0], frame.bgr)
+        picture.height, picture.width, _ = array.shape
+        picture.sample_bytes, (picture.black, picture.white) = array.itemsize, frame.levels
+        picture.ignored = self._ignored.address if self._ignored else 0
         self.staging.upload(self._picture.address, ctypes.addressof(picture), self._picture.nbytes)
 
     def enqueue(self) -> None:
         self._kernel.launch(self._stream, -(-self._out.nbytes // _THREADS), _THREADS, self._job)
 
-    def _upload(self, array: np.ndarray) -> int:
-        before, nbytes = _extent(array)
-        device = self.staging.device(nbytes)
-        self.staging.upload(device, array.ctypes.data - before, nbytes)
-        return device + before
-
-    def _reach(self, array: DeviceArray) -> int:
-        if _await(array, self._stream):
-            return array.address
+    def _bring(self, arrays: Sequence[Any]) -> list[int]:
+        """For each array, the address at which a kernel can read its first element."""
         # A kernel may not read another context's memory, such as pycuda.autoinit's. A copy may.
-        before, nbytes = _extent(array)
-        device = self.staging.device(nbytes)
-        self._stream.copy(device, array.address - before, nbytes)
-        return device + before
+        ours = [isinstance(a, DeviceArray) and _await(a, self._stream) for a in arrays]
+        if all(ours):
+            return [array.address for array in arrays]
+        extents = list(map(_extent, arrays))
+        *starts, total = accumulate((nbytes for _, nbytes in extents), initial=0)
+        device, addresses = self.staging.device(total), []
+        for array, start, (before, nbytes) in zip(arrays, starts, extents, strict=True):
+            if isinstance(array, DeviceArray):
+                self._stream.copy(device + start, array.address - before, nbytes)
+            else:
+                self.staging.upload(device + start, array.ctypes.data - before, nbytes)
+            addresses.append(device + start + before)
+        return addresses
+
+
+def _rgb_picture(array: np.ndarray | DeviceArray, red: int, bgr: bool) -> _Picture:
+    row_step, pixel_step, channel_step = array.strides
+    if array.shape[2] == 1:
+        channel_step = 0
+    elif bgr:
+        red, channel_step = red + 2 * channel_step, -channel_step
+    return _Picture(red, 0, row_step, pixel_step, channel_step)
+
+
+def _yuv_picture(array: YuvArray, planes: list[int]) -> _Picture:
+    """Each stored axis moves the three addresses to the first pixel shown, and gives its steps."""
+    samples = array.layout.samples
+    y, u, v = (planes[plane] + first for plane, first, _ in samples)
+    down = array.rows, array.layout.row_shift, [array.planes[p].strides[0] for p, _, _ in samples]
+    across = array.columns, 1, [step for _, _, step in samples]
+    steps, axes = [], []
+    for shown, shift, (y_step, u_step, v_step) in (
+        (across, down) if array.transposed else (down, across)
+    ):
+        first, direction = shown[0], shown.step
+        y, u, v = y + first * y_step, u + (first >> shift) * u_step, v + (first >> shift) * v_step
+        phase = (first if direction > 0 else ~first) % 2**shift
+        steps.append(direction * y_step)
+        axes.append(_Subsampling(direction * u_step, direction * v_step, phase, shift))
+    return _Picture(y, 0, *steps, chroma=_ChromaPlanes(u, v, *axes, array.matrix))
 
 
 def to_host(array: DeviceArray) -> np.ndarray:

@@ -1,6 +1,7 @@
-// hod_edge._native. Its only callers are search/index.py and frames/resize.py, which check values.
+// hod_edge._native. Its only callers are in search/ and frames/, which check values.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 
 #include "native/resize/resize.h"
 #include "native/search/index.h"
@@ -14,6 +15,7 @@ template <class T>
 using Matrix = nb::ndarray<T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Tangents = Matrix<const float>;
 using Pixels = nb::ndarray<nb::ro, nb::ndim<3>, nb::device::cpu>;
+using Samples = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
 using Picture = nb::ndarray<uint8_t, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
 
 int64_t first_row_beyond(const Tangents& tangents, double norm) {
@@ -55,6 +57,19 @@ void resize(const Pixels& pixels, const Picture& out, int black, int white) {
   throw nb::type_error("pixels must be uint8 or uint16");
 }
 
+hod::Plane plane_of(const Samples& samples) {
+  return {samples.data(), ptrdiff_t(samples.stride(0)), ptrdiff_t(samples.stride(1))};
+}
+
+void resize_yuv(const Samples& y, const Samples& u, const Samples& v, int row_shift,
+                std::array<short, 6> gains, std::array<int, 4> window, const Picture& out) {
+  const hod::YuvMatrix matrix{gains[0], gains[1], gains[2], gains[3], gains[4], gains[5]};
+  const hod::YuvImage image{plane_of(y), plane_of(u), plane_of(v), row_shift, matrix,
+                            window[0],   window[1],   window[2],   window[3]};
+  nb::gil_scoped_release release;
+  hod::resize(image, int(out.shape(0)), int(out.shape(1)), out.data());
+}
+
 }  // namespace
 
 NB_MODULE(_native, module) {
@@ -73,4 +88,6 @@ NB_MODULE(_native, module) {
   module.def("first_row_beyond", first_row_beyond, "tangents"_a, "norm"_a);
 
   module.def("resize", resize, "pixels"_a.noconvert(), "out"_a.noconvert(), "black"_a, "white"_a);
+  module.def("resize_yuv", resize_yuv, "y"_a.noconvert(), "u"_a.noconvert(), "v"_a.noconvert(),
+             "row_shift"_a, "matrix"_a, "window"_a, "out"_a.noconvert());
 }

@@ -1,6 +1,5 @@
 """Frames from a local camera or a GStreamer pipeline, through OpenCV."""
 
-import re
 from collections.abc import Generator
 from typing import Any
 
@@ -8,6 +7,8 @@ import numpy as np
 
 from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels, as_pixels
+from hod_edge.frames.yuv import yuv_frame
+from hod_edge.watch.pipeline import Yuv, known_ending
 
 
 def opencv() -> Any:
@@ -28,12 +29,14 @@ class Camera:
 
     def __init__(self, device: int | str) -> None:
         cv2 = self._cv2 = opencv()
+        self._yuv: Yuv | None = None
         if isinstance(device, int):
             self._arguments: tuple[int | str, int] = device, cv2.CAP_ANY
         elif "!" not in device:
             self._arguments = device, cv2.CAP_V4L2
         elif cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-            self._arguments = _converting(device), cv2.CAP_GSTREAMER
+            pipeline, self._yuv = known_ending(device)
+            self._arguments = pipeline, cv2.CAP_GSTREAMER
         else:
             raise HodError(
                 "This OpenCV has no GStreamer, like all those from pip. "
@@ -47,28 +50,20 @@ class Camera:
                 raise ConnectionError("OpenCV could not start it")
             yield None
             while (read := capture.read())[0]:
-                yield _pixels(read[1], capture.get(self._cv2.CAP_PROP_FRAME_HEIGHT))
+                yield self._pixels(read[1], capture.get(self._cv2.CAP_PROP_FRAME_HEIGHT))
         finally:
             capture.release()
 
-
-def _converting(pipeline: str) -> str:
-    """OpenCV hands over NV12, I420 and the like as they are, and does not say which it is."""
-    pipeline = re.sub(r'(!\s*appsink\b[^!]*?)\bcaps=(?:"([^"]*)"|(\S+))', r"! \2\3 \1", pipeline)
-    # Given a choice, OpenCV takes BGR or GRAY8, at the cost of depth or of a conversion.
-    last = ["", *re.findall(r"format=(?:\(string\))?(\w+)", pipeline)][-1]
-    formats = {"GRAY16_LE": last, "GRAY16_BE": "GRAY16_LE", "BGRx": last}.get(last, "{BGR,GRAY8}")
-    return re.sub(
-        r"(?=!\s*appsink\b)", f" ! videoconvert ! video/x-raw,format={formats} ", pipeline
-    )
-
-
-def _pixels(array: np.ndarray, height: float) -> Pixels:
-    array = np.atleast_3d(array)
-    rows, _, channels = array.shape
-    if channels == 2 or (channels == 1 and (rows == 1 or rows == 1.5 * height)):
-        raise HodError(
-            "The camera gives YUV (such as NV12, I420 or YUY2) or compressed frames. Use a "
-            "pipeline that ends in: videoconvert ! video/x-raw,format=BGR ! appsink"
-        )
-    return as_pixels(array, bgr=channels > 1)
+    def _pixels(self, array: np.ndarray, height: float) -> Pixels:
+        array = np.atleast_3d(array)
+        rows, width, channels = array.shape
+        if self._yuv and channels < 3:
+            layout, matrix, full_range = self._yuv
+            rows = rows if channels == 2 else 2 * rows // 3
+            return yuv_frame(array, layout, width, rows, matrix=matrix, full_range=full_range)
+        if channels == 2 or (channels == 1 and (rows == 1 or rows == 1.5 * height)):
+            raise HodError(
+                "The camera gives YUV (such as NV12, I420 or YUY2) or compressed frames. Use a "
+                "pipeline that ends in: videoconvert ! video/x-raw,format=BGR ! appsink"
+            )
+        return as_pixels(array, bgr=channels > 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hod_edge.detector.verdict import Verdict
 from hod_edge.frames.pixels import Pixels
+from hod_edge.frames.yuv_array import on_gpu
 
 Event = dict[str, Any]  # see docs/watching.md
 
@@ -26,8 +27,9 @@ class Moment:
     @cached_property
     def image(self) -> np.ndarray | None:
         """RGB: uint8, or uint16 from a source of more than 8 bits. None if in GPU memory."""
-        if not (self.pixels and isinstance(array := self.pixels.array, np.ndarray)):
+        if not self.pixels or on_gpu(self.pixels.array):
             return None
+        array = np.asarray(self.pixels.array)  # YUV is converted here, and not before
         if array.shape[2] == 1:
             return array.repeat(3, axis=2)
         return array[..., 2::-1] if self.pixels.bgr else array[..., :3]

@@ -11,6 +11,7 @@ import numpy as np
 
 from hod_edge.errors import HodError
 from hod_edge.frames.device import DeviceArray
+from hod_edge.frames.yuv_array import YuvArray
 
 _ROUNDING = 1e-9  # ten tenths must make one
 
@@ -104,8 +105,10 @@ class Freeze(_Monitor):
         self._seen: deque[int] = deque(maxlen=64)
         self._previous = np.empty(0, np.uint8)
 
-    def feed(self, image: np.ndarray | DeviceArray | None, now: float) -> bool:
+    def feed(self, image: np.ndarray | YuvArray | DeviceArray | None, now: float) -> bool:
         """A picture in GPU memory is taken to be new: looking would cost a copy."""
+        if isinstance(image, YuvArray):
+            image = image.samples()[0]
         if isinstance(image, DeviceArray) or (image is not None and self._is_new(image)):
             self._last_new = now
         return self._become(now - self._last_new >= self._seconds)

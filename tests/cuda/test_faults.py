@@ -266,6 +266,21 @@ def test_a_wrong_resize_is_found(simulator, monkeypatch, ignored):
         Detector(MODEL, device="cuda")
 
 
+def test_a_wrong_yuv_resize_is_found(simulator, monkeypatch):
+    from hod_edge.frames import resize_cuda
+
+    picture = resize_cuda._yuv_picture
+
+    def out_of_phase(array, planes):
+        wrong = picture(array, planes)
+        wrong.chroma.across.phase = 0
+        return wrong
+
+    monkeypatch.setattr(resize_cuda, "_yuv_picture", out_of_phase)
+    with pytest.raises(HodError, match="resize differs"):
+        Detector(MODEL, device="cuda")
+
+
 def test_a_mask_is_applied_and_checked(simulator, monkeypatch, tmp_path, known):
     from hod_edge.frames.resize_cuda import CudaResize
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hod_edge import HodError, LorentzIndex, geometry
+from hod_edge import HodError, LorentzIndex, geometry, yuv_frame
+from hod_edge.backends.backend import on_host
 from hod_edge.frames.pixels import Pixels, as_pixels
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.scoring.novelty import Novelty, ball, gaussian
@@ -175,6 +176,29 @@ def test_resize_gives_the_cpus_bytes(stream, on_device, picture, layout):
             np.testing.assert_array_equal(
                 resized(stream, as_pixels(frame, bgr), (23, 37)), expected
             )
+
+
+@pytest.mark.parametrize("layout, rows", [("nv12", 60), ("i420", 60), ("i422", 80), ("yuyv", 40)])
+def test_yuv_resize_gives_the_cpus_bytes(stream, on_device, layout, rows):
+    noise = np.random.default_rng(0).integers(256, size=(rows, 72), dtype="u1")
+    views = [
+        lambda array: array,
+        lambda array: array[3:, 5:-1],
+        lambda array: array[:-1, 1:][::-1, ::-1],
+        lambda array: array.transpose()[::-1, 1:],
+        lambda array: array[1:, :-1].transpose()[:, ::-1],
+    ]
+    host, device = (
+        yuv_frame(data, layout, 35, 40, matrix="bt709").array
+        for data in (noise, on_device(stream, noise, noise))
+    )
+    for view in views:
+        expected = Pixels(np.asarray(view(host))).resized((11, 37))
+        for array in (host, device):
+            np.testing.assert_array_equal(resized(stream, Pixels(view(array)), (11, 37)), expected)
+    np.testing.assert_array_equal(on_host(Pixels(device)).array, host)
+    with pytest.raises(HodError, match="GPU memory"):
+        Pixels(device).resized((11, 37))
 
 
 @pytest.mark.parametrize("levels", [(0, 4095), (7775, 8525), (8000, 8001)])

@@ -2,10 +2,12 @@
 
 import gc
 import os
+import platform
 import socket
 import struct
 import warnings
 from fractions import Fraction
+from itertools import product
 
 import av
 import numpy as np
@@ -16,7 +18,12 @@ from hypothesis import strategies as st
 from hod_edge import HodError, HodWarning
 from hod_edge.data import decoder
 from hod_edge.data.sources import open_source
+from hod_edge.data.stack import ImageStack, image_hash
 from hod_edge.data.video import MOST_FRAMES, Recording
+from hod_edge.frames.pixels import as_pixels
+from hod_edge.frames.preprocessing import Preprocessing
+from hod_edge.frames.video_frame import own_planes
+from hod_edge.frames.yuv_array import YuvArray
 
 pytestmark = pytest.mark.filterwarnings("error::hod_edge.HodWarning")
 H264 = {"g": "20", "bf": "2", "b_strategy": "0", "sc_threshold": "0", "preset": "veryfast"}
@@ -271,3 +278,51 @@ def test_a_playlist_is_not_a_video_and_is_not_followed(tmp_path, name, text):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def noise_frame(layout, width=70, height=46, matrix=2, full=False):
+    frame, rng = av.VideoFrame(width, height, layout), np.random.default_rng(0)
+    for plane in frame.planes:
+        plane.update(rng.bytes(plane.buffer_size))
+    frame.colorspace, frame.color_range = matrix, 1 + full
+    return frame
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="FFmpeg rounds differently elsewhere")
+@pytest.mark.parametrize("matrix", [1, 2, 6, 7, 9])
+@pytest.mark.parametrize("layout", ["yuv420p", "yuvj420p", "yuv422p", "yuvj422p"])
+def test_planes_give_the_bytes_that_stored_models_have_hashed(layout, matrix):
+    for height, full in product((46, 45), (False, True)):
+        frame = noise_frame(layout, 70, height, matrix, full)
+        array = as_pixels(frame).array
+        assert isinstance(array, YuvArray) == (height == 46 and matrix != 7)
+        assert np.array_equal(array, frame.to_ndarray(format="rgb24"))
+
+
+@pytest.mark.parametrize("layout", ["nv12", "yuyv422"])
+def test_a_hardware_decoders_or_a_webcams_frame_is_not_converted(layout):
+    planar = noise_frame("yuv420p" if layout == "nv12" else "yuv422p", 64, matrix=1)
+    array = as_pixels(planar.reformat(format=layout)).array
+    assert isinstance(array, YuvArray) and np.array_equal(array, as_pixels(planar).array)
+
+
+@pytest.mark.parametrize("shape", [(16, 20), (96, 64)])
+@pytest.mark.parametrize("turns", range(4))
+def test_fitting_watching_and_pyav_agree_on_turned_video(tmp_path, turns, shape):
+    path = write(tmp_path / "a.mp4", [noise_frame("yuv420p")])
+    a, b, c, d = [(1, 0, 0, 1), (0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0)][turns]
+    content = bytearray(path.read_bytes())
+    matrix = [value << 16 for value in (a, b, 0, c, d)]
+    struct.pack_into(">5i", content, content.rindex(b"tkhd") + 44, *matrix)
+    path.write_bytes(content)
+    with av.open(str(path)) as container:
+        [decoded] = container.decode(video=0)
+    preprocessing = Preprocessing(shape, (0.11, 0.07, 0.9, 1.0))
+    expected = preprocessing(as_pixels(np.rot90(np.asarray(own_planes(decoded)), -turns)))
+    [watched] = Recording(path)
+    assert isinstance(watched.pixels.array, YuvArray)
+    assert np.array_equal(preprocessing(watched.pixels), expected)
+    assert np.array_equal(preprocessing(as_pixels(decoded)), expected)
+    with ImageStack(path, preprocessing) as stack:
+        assert stack.hashes.tolist() == [image_hash(expected)]
+        assert np.array_equal(stack[np.arange(1)][0], expected)

@@ -79,6 +79,42 @@ bool resize_is_exact(int height, int width, int channels, int direction, int siz
   return true;
 }
 
+// Against the resize of the picture made pixel by pixel. Nothing follows a plane's last sample.
+bool yuv_resize_is_exact(int chroma_step, int width, int top, int left, int size) {
+  const int height = 37, pairs = (width + 1) / 2, row_shift = chroma_step < 4;
+  const int luma_step = row_shift ? 1 : 2, row = row_shift ? width : 4 * pairs;
+  const int chroma_row = chroma_step * pairs, chroma_rows = (height + row_shift) >> row_shift;
+  const auto noise = [](size_t count) {
+    std::vector<uint8_t> samples(count);
+    for (uint8_t& sample : samples) sample = uint8_t(generator());
+    return samples;
+  };
+  const auto first = noise(height * row), second = noise(chroma_rows * chroma_row);
+  const auto third = noise(second.size());
+  const uint8_t *y = first.data(), *u = row_shift ? second.data() : y + 1;
+  const uint8_t* v = chroma_step == 1 ? third.data() : u + chroma_step / 2;
+  const hod::YuvImage image{{y, row, luma_step}, {u, chroma_row, chroma_step},
+                            {v, chroma_row, chroma_step}, row_shift,
+                            {16, 9539, 14686, -1747, -4366, 17305},
+                            top, left, height - top, width - left};
+
+  std::vector<uint8_t> rgb;
+  for (int down = top; down < height; ++down)
+    for (int x = left; x < width; ++x) {
+      const int at = (down >> row_shift) * chroma_row + x / 2 * chroma_step;
+      const hod::Chroma chroma = hod::chroma_of(u[at], v[at], image.matrix);
+      const short luma = hod::luma_of(y[down * row + x * luma_step], image.matrix);
+      for (short part : {chroma.red, chroma.green, chroma.blue})
+        rgb.push_back(hod::clipped(luma + part));
+    }
+  const int high = size ? size : image.height, wide = size ? 2 * size + 1 : image.width;
+  std::vector<uint8_t> out(high * wide * 3), expected(out.size());
+  hod::resize(image, high, wide, out.data());
+  hod::resize(hod::Image<uint8_t>{rgb.data(), image.height, image.width, 3 * image.width, 3, 1, {}},
+              high, wide, expected.data());
+  return out == expected;
+}
+
 }  // namespace
 
 int main() {
@@ -99,6 +135,11 @@ int main() {
           check(resize_is_exact<uint8_t>(301, 77, channels, direction, size), "8-bit resize");
           check(resize_is_exact<uint16_t>(48, 131, channels, direction, size), "16-bit resize");
         }
+    for (int chroma_step : {1, 2, 4})  // I420, NV12 and YUYV
+      for (int width : {2, 128, 333})
+        for (int corner : {0, 1})
+          for (int size : {0, 1, 16, 100})  // 0 keeps the size
+            check(yuv_resize_is_exact(chroma_step, width, 3 * corner, corner, size), "YUV resize");
     check(resize_is_exact<uint8_t>(3001, 3001, 1, 1, 2), "resize beyond 32-bit sums");
   }
   std::printf("%d of %d checks passed\n", checks - failures, checks);

@@ -24,7 +24,7 @@ import pytest
 from click.testing import CliRunner
 
 import hod_edge
-from hod_edge import Detector, HodError, HodWarning, Watch
+from hod_edge import Detector, HodError, HodWarning, Watch, yuv_frame
 from hod_edge.cli.main import main
 from hod_edge.data.sources import from_arrays
 from hod_edge.watch import live
@@ -372,7 +372,11 @@ def test_bad_arguments(tiny, source, options):
         Watch(tiny, source, **options)
 
 
-@pytest.mark.parametrize("layout", ["BGR", "BGRx", "RGB", "NV12", "I420", "YUY2", "GRAY8"])
+@pytest.mark.parametrize(
+    "layout",
+    ["BGR", "BGRx", "RGB", "NV12", "I420", "YUY2", "GRAY8"]
+    + [f"{layout},colorimetry=bt709" for layout in ("NV12", "I420", "YUY2")],
+)
 def test_gstreamer_pipeline(tiny, layout):
     pipeline = f"videotestsrc is-live=true pattern=red ! video/x-raw,format={layout} ! appsink"
     if cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
@@ -402,6 +406,30 @@ def test_a_pipeline_is_made_to_end_in_a_known_format(tiny, monkeypatch, ending, 
     *_, converter, caps, sink = (part.strip() for part in asked[0].split("!"))
     assert (converter, caps) == ("videoconvert", f"video/x-raw,format={converted}")
     assert sink.startswith("appsink") and "caps" not in sink
+
+
+@pytest.mark.parametrize(
+    "caps, shape, colours",
+    [
+        ("format=NV12,colorimetry=bt709", (36, 32), {"matrix": "bt709"}),
+        ("colorimetry=(string)1:4:0:0, format=I420", (36, 32), {"full_range": True}),
+        ("format=YUY2,colorimetry=2:6:0:0 ! queue", (24, 32, 2), {"matrix": "bt2020"}),
+    ],
+)
+def test_a_pipeline_that_names_its_colours_is_not_converted(
+    tiny, monkeypatch, caps, shape, colours
+):
+    array, asked = np.random.default_rng(0).integers(256, size=shape, dtype="u1"), []
+    capture = SimpleNamespace(
+        isOpened=lambda: True, read=lambda: (True, array), get=lambda _: 24.0, release=lambda: None
+    )
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: True)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda text, _: asked.append(text) or capture)
+    watch = Watch(tiny, f"videotestsrc ! video/x-raw,{caps} ! appsink")
+    image = next(moment.image for moment in watch if moment.verdict)
+    layout = caps.partition("format=")[2][:4]
+    assert f"videoconvert ! video/x-raw,format={layout},colorimetry=" in asked[0]
+    assert np.array_equal(image, yuv_frame(array, layout, 32, 24, **colours).array)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,29 @@
 // The resize on the GPU: the arithmetic of taps.h, so the same bytes as on the CPU.
 #include "native/resize/taps.h"
+#include "native/resize/yuv.h"
 
 namespace hod {
 
+// Along one axis, pixel i has the chroma sample (phase + i) >> shift.
+struct Subsampling {
+  long long u_step, v_step;
+  int phase, shift;
+};
+
+struct ChromaPlanes {
+  const unsigned char *u, *v;  // of the top left pixel; null in an RGB picture
+  Subsampling down, across;
+  YuvMatrix matrix;
+};
+
 // Steps count bytes, and may be negative or zero.
 struct Picture {
-  const char* red;      // of the top left pixel
+  const char* red;      // of the top left pixel; Y in a YUV picture
   const bool* ignored;  // for each output pixel, whether it is black instead; or null
   long long row_step, pixel_step, channel_step;
   int height, width, sample_bytes;
   int black, white;
+  ChromaPlanes chroma;
 };
 
 // The picture is described in device memory, so that one captured launch serves every frame.
@@ -20,30 +34,48 @@ struct Resize {
 };
 
 template <class Sample>
-HOD_SHARED int level_at(const char* sample, Levels levels) {
-  return level(*reinterpret_cast<const Sample*>(sample), levels);
+HOD_SHARED int rgb_at(const Picture& picture, Levels levels, int y, int x, int channel) {
+  const char* pixel = picture.red + y * picture.row_step + x * picture.pixel_step;
+  return level(*reinterpret_cast<const Sample*>(pixel + channel * picture.channel_step), levels);
 }
 
-template <class Sample>
-HOD_SHARED int blend_row(const char* row, long long step, Taps taps, Levels levels) {
-  int body = 0;
-#pragma unroll 4
-  for (int x = taps.first + 1; x < taps.last; ++x) body += level_at<Sample>(row + x * step, levels);
-  return taps.head * level_at<Sample>(row + taps.first * step, levels) + taps.body * body +
-         taps.tail * level_at<Sample>(row + taps.last * step, levels);
+HOD_SHARED int converted_at(const Picture& picture, int y, int x, int channel) {
+  const ChromaPlanes& planes = picture.chroma;
+  const Subsampling down = planes.down, across = planes.across;
+  const int row = (down.phase + y) >> down.shift, column = (across.phase + x) >> across.shift;
+  const Chroma chroma = chroma_of(planes.u[row * down.u_step + column * across.u_step],
+                                  planes.v[row * down.v_step + column * across.v_step],
+                                  planes.matrix);
+  const short luma = luma_of(rgb_at<unsigned char>(picture, {}, y, x, 0), planes.matrix);
+  return clipped(luma + (channel == 0 ? chroma.red : channel == 1 ? chroma.green : chroma.blue));
 }
 
-template <class Sample>
-HOD_SHARED long long blend(const Picture& picture, int channel, Taps down, Taps across) {
-  const Levels levels = make_levels(picture.black, picture.white);
+template <class Read>
+HOD_SHARED long long blend(Taps down, Taps across, Read at) {
   long long sum = 0;
   for (int y = down.first; y <= down.last; ++y) {
     const int ends = (y == down.first) * down.head + (y == down.last) * down.tail;
     const long long weight = y > down.first && y < down.last ? down.body : ends;
-    const char* row = picture.red + y * picture.row_step + channel * picture.channel_step;
-    sum += weight * blend_row<Sample>(row, picture.pixel_step, across, levels);
+    int body = 0;
+#pragma unroll 4
+    for (int x = across.first + 1; x < across.last; ++x) body += at(y, x);
+    sum += weight * (across.head * at(y, across.first) + across.body * body +
+                     across.tail * at(y, across.last));
   }
   return sum;
+}
+
+HOD_SHARED long long blend(const Picture& picture, int channel, Taps down, Taps across) {
+  const Levels levels = make_levels(picture.black, picture.white);
+  const auto yuv = [&](int y, int x) { return converted_at(picture, y, x, channel); };
+  const auto byte = [&](int y, int x) {
+    return rgb_at<unsigned char>(picture, levels, y, x, channel);
+  };
+  const auto word = [&](int y, int x) {
+    return rgb_at<unsigned short>(picture, levels, y, x, channel);
+  };
+  if (picture.chroma.u) return blend(down, across, yuv);
+  return picture.sample_bytes == 1 ? blend(down, across, byte) : blend(down, across, word);
 }
 
 }  // namespace hod
@@ -61,8 +93,6 @@ extern "C" __global__ void resize(hod::Resize job) {
   const Axis down = make_axis(picture.height, job.height);
   const Axis across = make_axis(picture.width, job.width);
   const Taps rows = taps_at(down, pixel / job.width), columns = taps_at(across, pixel % job.width);
-  const long long sum = picture.sample_bytes == 1
-                            ? blend<unsigned char>(picture, sample % 3, rows, columns)
-                            : blend<unsigned short>(picture, sample % 3, rows, columns);
+  const long long sum = blend(picture, sample % 3, rows, columns);
   job.out[sample] = rounded_mean(double(sum), double(down.total) * across.total);
 }

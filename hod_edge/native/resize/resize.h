@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "native/resize/taps.h"
+#include "native/resize/yuv.h"
 #include "native/isa.h"
 
 namespace hod {
@@ -23,6 +24,22 @@ struct Image {
 template <class Sample>
 void resize(const Image<Sample>& image, int height, int width, uint8_t* out);
 
+struct Plane {
+  const uint8_t* data;
+  ptrdiff_t row_step, pixel_step;
+};
+
+// A window on a frame. Two pixels side by side share U and V, and so do 2^row_shift rows.
+struct YuvImage {
+  Plane y, u, v;  // three planes, or interleaved as in NV12 or YUYV
+  int row_shift;
+  YuvMatrix matrix;
+  int top, left, height, width;
+};
+
+// The same bytes as for the RGB picture, of which no more than one output row's share is made.
+void resize(const YuvImage& image, int height, int width, uint8_t* out);
+
 // What resize() prepares for its loops. They treat a source row as one run of samples from its
 // lowest address to its highest, whatever lies between, and pick out pixels only once it is short.
 struct ResizePlan {
@@ -33,12 +50,17 @@ struct ResizePlan {
   size_t run_length;
   const Taps* taps_across;
   int32_t* blended;            // scratch: one run, and room to read a whole vector at its end
-  const int32_t* first_pixel;  // the leftmost pixel's lowest sample in `blended`
+  const int32_t* first_pixel;  // the leftmost pixel's lowest sample in the blended run
   uint16_t* body_sums;         // scratch: one run
   void* pixel_sums;            // scratch: 3 * width + 1 sums of up to 64 bits
 };
 
 template <Isa, class Sample>
 void resize_loops(const ResizePlan& plan, const Sample* top_run, uint8_t* out);
+
+// `band` is scratch for the runs of RGB that one output row needs, and `packed` for one blended run.
+template <Isa>
+void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* band, int32_t* packed,
+                      uint8_t* out);
 
 }  // namespace hod

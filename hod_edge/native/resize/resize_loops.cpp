@@ -1,6 +1,7 @@
 // Each output row blends source rows into one, which is the only pass over the frame and is left
 // to the compiler to vectorise, and then blends that row's pixels, all channels at once.
 #include "native/resize/resize.h"
+#include "native/resize/yuv_rows.h"
 #include "native/simd.h"
 
 namespace hod {
@@ -8,7 +9,6 @@ namespace {
 
 // Rows between the first and last weigh the same, so they are summed in 16 bits, which hold 257.
 constexpr int kBodyRows = 256;
-constexpr ptrdiff_t kCacheLine = 64;
 
 template <int kRows, bool kFresh, class Sample>
 void add_rows(const Sample* __restrict run, ptrdiff_t step, size_t length, Levels levels,
@@ -109,14 +109,18 @@ auto pixel_blender(int channel_step) {
   return channel_step > 0 ? blend_pixels<Sum, 1> : blend_pixels<Sum, -1>;
 }
 
+// A double holds whole numbers exactly too, and multiplies faster than a 64-bit integer.
+auto pixel_blender(const ResizePlan& plan) {
+  const bool fits_32_bits = 255LL * plan.down.total * plan.across.total <= INT32_MAX;
+  return fits_32_bits ? pixel_blender<int32_t>(plan.channel_step)
+                      : pixel_blender<double>(plan.channel_step);
+}
+
 }  // namespace
 
 template <Isa, class Sample>
 void resize_loops(const ResizePlan& plan, const Sample* top_run, uint8_t* out) {
-  // A double holds whole numbers exactly too, and multiplies faster than a 64-bit integer.
-  const bool fits_32_bits = 255LL * plan.down.total * plan.across.total <= INT32_MAX;
-  const auto blend = fits_32_bits ? pixel_blender<int32_t>(plan.channel_step)
-                                  : pixel_blender<double>(plan.channel_step);
+  const auto blend = pixel_blender(plan);
   for (int y = 0; y < plan.down.target; ++y, out += 3 * plan.across.target) {
     const Taps taps = taps_at(plan.down, y);
     blend_rows(plan, top_run, taps);
@@ -124,6 +128,34 @@ void resize_loops(const ResizePlan& plan, const Sample* top_run, uint8_t* out) {
   }
 }
 
+template <Isa>
+void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* band, int32_t* packed,
+                      uint8_t* out) {
+  const ptrdiff_t run = plan.run_length, third = run / 6, row_bytes = 3 * plan.across.target;
+  if (plan.down.target == image.height && plan.across.target == image.width) {
+    for (int y = 0; y < image.height; ++y, out += row_bytes) {
+      convert_row(image, y, third, band);
+      interleave(band, third, band + run);
+      __builtin_memcpy(out, band + run + 3 * (image.left % 2), row_bytes);
+    }
+    return;
+  }
+  const auto blend = pixel_blender(plan);
+  int first = 0, end = 0;  // of the rows in the band
+  for (int y = 0; y < plan.down.target; ++y, out += row_bytes) {
+    const Taps taps = taps_at(plan.down, y);
+    // Neighbouring output rows share source rows, which are converted once.
+    __builtin_memmove(band, band + (taps.first - first) * run, (end - taps.first) * run);
+    for (first = taps.first; end <= taps.last; ++end)
+      convert_row(image, end, third, band + (end - first) * run);
+    blend_rows(plan, band, {0, taps.last - first, taps.head, taps.body, taps.tail});
+    interleave(plan.blended, third, packed);
+    blend(plan, {}, out);
+  }
+}
+
+template void resize_yuv_loops<Isa::HOD_ISA>(const ResizePlan&, const YuvImage&, uint8_t*, int32_t*,
+                                             uint8_t*);
 template void resize_loops<Isa::HOD_ISA>(const ResizePlan&, const uint8_t*, uint8_t*);
 template void resize_loops<Isa::HOD_ISA>(const ResizePlan&, const uint16_t*, uint8_t*);
 
