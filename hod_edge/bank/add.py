@@ -55,13 +55,13 @@ def bank_add(
         with ImageStack(source, old.preprocessing, progress=progress) as stack:
             rows = np.arange(len(stack))
             encoded = updater.encode(stack, rows, device, "Adding" if progress else None)
-        flagged = old.fp32.flags(encoded["fp32"].outputs)
-        stray = flagged & _strays(old.fp32, encoded["fp32"], stack.thumbnails) & (not force)
+            flagged, stray = old.fp32.flags(encoded["fp32"].outputs), np.zeros(len(stack), bool)
+            if not force:
+                stray = flagged & _strays(old.fp32, encoded["fp32"], stack.thumbnails)
+                _refuse_covered(old, stack, rows[flagged & ~stray])
         rows = np.flatnonzero(~stray & (flagged | ~np.isin(stack.hashes, old.trained_on)))
         new, left_out = old, tuple(stack.names[stray].tolist())
         if len(rows):
-            if not force:
-                _refuse_covered(old, stack, rows[flagged[rows]])
             classes = _labels(old, encoded["fp32"][rows], label, data)
             variants = {
                 name: _added(
@@ -92,8 +92,8 @@ def _strays(variant: Variant, images: Encoded, thumbnails: np.ndarray) -> np.nda
     scores = variant.scorer.score(images.outputs)
     return (
         strays.blank(thumbnails, images.labels)
-        | strays.gross(scores, variant)
-        | strays.isolated(images) & strays.as_foreign(scores, variant)
+        | strays.gross(scores, images.outputs, variant)
+        | strays.isolated(images) & strays.as_foreign(images.outputs, variant)
     )
 
 

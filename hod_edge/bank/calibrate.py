@@ -48,7 +48,7 @@ def calibrate(
             encoded = updater.encode(stack, rows, device, "Calibrating" if progress else None)
         scores = _fair_scores(old.fp32, encoded["fp32"])
         stray = strays.blank(stack.thumbnails[rows], stack.labels[rows])
-        stray[~stray] = strays.gross(scores[~stray], old.fp32)
+        stray[~stray] = strays.gross(scores[~stray], encoded["fp32"].outputs[~stray], old.fp32)
         images, thumbnails = encoded["fp32"][~stray], stack.thumbnails[rows[~stray]]
         # An image without a class takes its nearest reference's, and leaves when that class does.
         known = np.isin(images.labels, old.classes)

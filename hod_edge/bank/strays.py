@@ -3,12 +3,14 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hod_edge.bank.challenges import FOREIGN
 from hod_edge.errors import HodWarning
 from hod_edge.model.model import Encoded, Variant
+from hod_edge.scoring.outputs import Outputs
 from hod_edge.statistics.outliers import MOST_STRAYS, isolation, upper_fence
 
 MOST_LEFT_OUT = 0.1  # of the data
@@ -39,15 +41,17 @@ def _contrasts(thumbnails: np.ndarray) -> np.ndarray:
     return (high - low).max(1)
 
 
-def gross(scores: np.ndarray, variant: Variant) -> np.ndarray:
+def gross(scores: np.ndarray, outputs: Outputs, variant: Variant) -> np.ndarray:
     """Which of a batch's `scores` lie far above both its others and the model's held-out ones."""
     fence = max(upper_fence(scores), upper_fence(variant.held_out.scores), variant.threshold)
-    return if_few((scores > fence) & as_foreign(scores, variant))
+    return if_few((scores > fence) & as_foreign(outputs, variant))
 
 
-def as_foreign(scores: np.ndarray, variant: Variant) -> np.ndarray:
+def as_foreign(outputs: Outputs, variant: Variant) -> np.ndarray:
+    """By the frame's evidence alone: synthetic scenes have hotter patches than real ones."""
     foreign = variant.challenges.outputs[variant.challenges.kinds == FOREIGN]
-    return scores > FOREIGN_SHARE * np.median(variant.scorer.score(foreign))
+    score = replace(variant.scorer, patches=None).score
+    return score(outputs) > FOREIGN_SHARE * np.median(score(foreign))
 
 
 def isolated(images: Encoded) -> np.ndarray:

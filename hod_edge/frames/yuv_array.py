@@ -78,9 +78,6 @@ class YuvArray:
         self.resize_into(picture)
         return np.asarray(picture, dtype)
 
-    def repeat(self, repeats: int, axis: int) -> np.ndarray:
-        return np.asarray(self).repeat(repeats, axis)
-
     def transpose(self) -> "YuvArray":
         """With rows and columns swapped."""
         return replace(self, transposed=not self.transposed)

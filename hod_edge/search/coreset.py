@@ -6,6 +6,7 @@ from hod_edge.search.index import LorentzIndex
 from hod_edge.statistics.outliers import squared_distances
 
 _CANDIDATES, _BATCH = 1024, 256
+_ROUNDING = 1e-5
 _SLACK = 0.92  # a chosen point is at least this far out, relative to the furthest of all
 
 
@@ -37,7 +38,8 @@ def _furthest(points: np.ndarray, gaps: np.ndarray, most: int, radius: float) ->
         return [0]
     count = min(_CANDIDATES, len(gaps))
     rows = np.argpartition(-gaps, count - 1)[:count]
-    between, left = np.sqrt(squared_distances(points[rows], points[rows])), gaps[rows]
+    squares, left = squared_distances(points[rows], points[rows]), gaps[rows]
+    between = np.sqrt(squares * (squares > _ROUNDING * squares.max()))  # a copy is at exactly 0
     np.fill_diagonal(between, 0)
     least = max(_SLACK * left.min() * (count < len(gaps)), radius)
     batch: list[int] = []

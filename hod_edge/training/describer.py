@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hod_edge.backends.cpu import CpuEncoder
-from hod_edge.bank.encoding import encode_array
+from hod_edge.bank.encoding import bulk_encoder, encode_array
 from hod_edge.frames.preprocessing import Preprocessing
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.encoder import descriptors, pooled, pooled_parts
@@ -21,7 +20,7 @@ class Describer:
         self.pooled_widths = [part.shape[1] for part in pooled_parts(maps.frame)]
         self.patch_widths = [stage.shape[1] for stage in maps.patch]
         self.grid = maps.patch[-1].shape[2], maps.patch[-1].shape[3]
-        self._encode = CpuEncoder(export_graph(_Inputs(backbone), preprocessing.shape))
+        self._encode = bulk_encoder(export_graph(_Inputs(backbone), preprocessing.shape))
 
     def frames(self, images: np.ndarray) -> Tensor:
         """Pooled vectors, (n, width)."""

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.bank.building import Builder, Fold
-from hod_edge.bank.encoding import encode_images
+from hod_edge.bank.encoding import bulk_encoder, encode_images
 from hod_edge.bank.measuring import Measurement
 from hod_edge.data.stack import ImageStack
 from hod_edge.model.model import Encoded, Variant
@@ -28,7 +27,7 @@ def measured(
 ) -> tuple[Variant, np.ndarray]:
     """The variant, and which of the stack's images are strays."""
     graph, builder = export_graph(trained.network, stack.shape), trained.builder
-    encode, title = CpuEncoder(graph), "Calibrating" if progress else None
+    encode, title = bulk_encoder(graph), "Calibrating" if progress else None
     images = encode_images(encode, stack, np.arange(len(stack)), title)
     fold = Fold(images, trained.training, trained.held)
     if unknown is not None and options.chooses_k:

@@ -48,8 +48,8 @@ EFFORTS = {
 # Where patches lead, the backbone stays frozen and is cut after its middle stages.
 PATCH_EFFORTS = {
     "fast": Effort("mobilenetv3_large_100.ra_in1k", 192, 400, 250, 0, 100, 64, 430_000),
-    "default": Effort("mobilenetv3_large_100.ra_in1k", 256, 750, 350, 0, 100, 64, 860_000),
-    "best": Effort("mobilenetv3_large_100.ra_in1k", 384, 750, 350, 0, 100, 64, 860_000),
+    "default": Effort("mobilenetv3_large_100.ra_in1k", 256, 750, 350, 0, 100, 64, 920_000),
+    "best": Effort("mobilenetv3_large_100.ra_in1k", 384, 750, 350, 0, 100, 64, 920_000),
 }
 PAPER: dict[str, Any] = {
     "method": "hod",

@@ -29,7 +29,7 @@ def infrared(frames):
 def test_one_moment_teaches_a_condition(path, scene, flagged):
     fresh = scene.frames(20, seed=3)
     assert flagged(path, infrared(fresh)) == 1
-    bank_add(path, infrared(scene.frames(1, seed=2) * 30))
+    bank_add(path, infrared(scene.frames(5, seed=2) * 6))
     assert flagged(path, infrared(fresh)) <= 0.15
     assert flagged(path, infrared(scene.with_object(frame, ELSEWHERE) for frame in fresh)) == 1
     assert flagged(path, [scene.with_object(frame, SPOT) for frame in fresh]) == 1

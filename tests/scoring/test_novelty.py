@@ -46,5 +46,5 @@ def test_familiar_images_stay_well_under_the_cap(rate):
 def test_an_output_that_nothing_reads_is_never_dropped():
     head = np.zeros((2, 3), "f4")
     assert Outputs.named(head=head).features.shape == (2, 0)
-    with pytest.raises(TypeError, match="patches"):
-        Outputs.named(head=head, patches=head)
+    with pytest.raises(TypeError, match="depth"):
+        Outputs.named(head=head, depth=head)

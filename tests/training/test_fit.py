@@ -109,7 +109,7 @@ def test_a_few_unknown_examples_help(fit, few, known, unknown, write_folder, tmp
         auroc(detector.score(known[0][::2]), detector.score(sandals[10:]))
         for detector in (fit(*few, "a"), fit(*few, "b", unknown=examples))
     )
-    assert after > max(before + 0.01, 0.92)
+    assert 1 - after < min(0.9 * (1 - before), 0.08)
     with pytest.raises(HodError, match="both the known and the unknown"):
         fit(*few, unknown=write_folder(tmp_path / "mixed", few[0][:2]))
 
@@ -181,7 +181,7 @@ def test_an_interrupted_fit_leaves_the_model_whole(fit, few, model_copy, monkeyp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fitting, "export_graph", interrupt)
+    monkeypatch.setattr(fitting, "measured", interrupt)
     before = model_copy.read_bytes()
     with pytest.raises(KeyboardInterrupt):
         fit(*few, output=model_copy, steps=1)

@@ -141,11 +141,17 @@ def test_a_tiny_class_with_strays_in_it_fits(fit, training, known, photo_crops):
 
 
 def test_dusk_can_be_taught_and_an_object_at_dusk_still_shows(fit, views, visited):
-    detector, fresh = fit(views(100)), night(views(50, seed=1))
+    detector, fresh = fit(views(100), fixed_light=True), night(views(50, seed=1))
     assert share(detector, fresh) == 1
     hod_edge.bank_add(detector.path, from_arrays(night(views(50, seed=3)), ["a"] * 50))
     assert detector.reload() and share(detector, fresh) < 0.2
     assert share(detector, visited) == 1 and share(detector, night(visited)) > 0.8
+
+
+def test_dim_light_passes_unless_the_light_is_fixed(fit, views, visited):
+    dim, tolerant = (0.7 * views(30, seed=1)).astype(np.uint8), fit(views(100))
+    assert share(tolerant, dim) < 0.15 and share(tolerant, visited) > 0.9
+    assert share(fit(views(100), fixed_light=True), dim) > 0.8
 
 
 def test_a_jpeg_of_a_familiar_frame_is_familiar(fit, views):

@@ -63,7 +63,7 @@ def _picture(detector: Detector, pixels: Pixels, *, marked: bool) -> Image.Image
     """A small frame is enlarged first, or the lines would hide it."""
     verdict, zoom = detector.predict(pixels), max(_SIDE // max(pixels.array.shape[:2]), 1)
     if zoom > 1:
-        pixels = pixels._replace(array=pixels.array.repeat(zoom, 0).repeat(zoom, 1))
+        pixels = pixels._replace(array=np.asarray(pixels.array).repeat(zoom, 0).repeat(zoom, 1))
     boxes = tuple(
         Box._make([*(zoom * side for side in box[:4]), box.score]) for box in verdict.boxes
     )

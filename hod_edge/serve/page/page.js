@@ -29,7 +29,9 @@ function say(element, text) {
 
 async function ask(path, options = { signal: AbortSignal.timeout(PATIENCE_MS) }) {
   const response = await fetch(address(path), options);
-  const answer = await response.json();
+  const answer = await response.json().catch(() => {
+    throw new Error(`The server answered ${response.status} ${response.statusText}.`);
+  });
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
