@@ -148,10 +148,10 @@ def test_dusk_can_be_taught_and_an_object_at_dusk_still_shows(fit, views, visite
     assert share(detector, visited) == 1 and share(detector, night(visited)) > 0.8
 
 
-def test_dim_light_passes_unless_the_light_is_fixed(fit, views, visited):
-    dim, tolerant = (0.7 * views(30, seed=1)).astype(np.uint8), fit(views(100))
-    assert share(tolerant, dim) < 0.15 and share(tolerant, visited) > 0.9
-    assert share(fit(views(100), fixed_light=True), dim) > 0.8
+def test_in_fixed_light_a_slight_tint_is_flagged(fit, scene):
+    detector, fresh = fit(scene.frames(40, seed=0), fixed_light=True), scene.frames(10)
+    assert share(detector, fresh) <= 0.1
+    assert share(detector, [(frame * (1, 0.95, 0.88)).astype(np.uint8) for frame in fresh]) == 1
 
 
 def test_a_jpeg_of_a_familiar_frame_is_familiar(fit, views):
