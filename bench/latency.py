@@ -32,12 +32,15 @@ def cpu_stages(
     image = resize(0)
     outputs = encode(image)
     query = scorer.embed(outputs)
-    return {
+    stages: dict[str, Callable[[int], object]] = {
         "resize": resize,
         "encoder": lambda _: encode(image),
         "novelty": lambda _: scorer.embed(outputs),
         "search": lambda _: scorer.index.search(query, scorer.k),
     }
+    if patches := scorer.patches:
+        stages["patch search"] = lambda _: patches.distances(outputs.patches, threads)
+    return stages
 
 
 def wants_patchcore(asked: bool | None, comparable: bool) -> bool:

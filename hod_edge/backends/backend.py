@@ -74,8 +74,8 @@ def open_fallback(model: Model, device: str, threads: int | None, error: GpuErro
 class _Fallback(CpuBackend):
     """The CPU in a GPU's place, where a program may go on passing frames in GPU memory."""
 
-    def encode(self, frames: Sequence[Pixels]) -> Outputs:
-        return super().encode(list(map(on_host, frames)))
+    def inputs(self, frames: Sequence[Pixels]) -> np.ndarray:
+        return super().inputs(list(map(on_host, frames)))
 
 
 def on_host(frame: Pixels) -> Pixels:

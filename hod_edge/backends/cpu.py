@@ -29,15 +29,20 @@ class CpuBackend:
     variant = precision = "fp32"
     batch = 1
 
-    def encode(self, frames: Sequence[Pixels]) -> Outputs:
+    def inputs(self, frames: Sequence[Pixels]) -> np.ndarray:
         shape = self.model.preprocessing.shape
         images = np.empty((len(frames), *shape, 3), np.uint8)
         for frame, image in zip(frames, images, strict=True):
             frame.resized(shape, out=image)
-        return self.encoder(self.model.preprocessing.paint(images))
+        return self.model.preprocessing.paint(images)
+
+    def encode(self, frames: Sequence[Pixels]) -> Outputs:
+        return self.encoder(self.inputs(frames))
 
     def judge(self, frames: Sequence[Pixels]) -> Judged:
-        return self.model.fp32.scorer.judge(self.encode(frames), self.encoder.threads)
+        images = self.inputs(frames)
+        judged = self.model.fp32.scorer.judge(self.encoder(images), self.encoder.threads)
+        return judged._replace(images=images)
 
     def with_model(self, model: Model) -> "CpuBackend":
         return replace(self, model=model)

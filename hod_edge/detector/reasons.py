@@ -22,13 +22,14 @@ _SIDES = np.s_[:_QUARTER], np.s_[-_QUARTER:], np.s_[:, :_QUARTER], np.s_[:, -_QU
 _BORDER = np.pad(np.zeros((BLOCKS - 2, BLOCKS - 2), bool), 1, constant_values=True)
 
 
-def find_reason(frame: Pixels, model: Model, verdict: Verdict) -> str:
-    """For a flagged `frame`. If only some patches are unusual, its pixels are not read again."""
+def find_reason(frame: Pixels, model: Model, verdict: Verdict, image: np.ndarray | None) -> str:
+    """For a flagged `frame`. `image` is the encoder's input, which is made again if need be."""
     usual, preprocessing = model.fp32.appearance, model.preprocessing
     least = min(_OF_SCORE * verdict.score, _OF_THRESHOLD * verdict.threshold)
     if usual is None or verdict.neighbours[-1].distance < least:
         return OBJECT
-    image = on_host(preprocessing.view(frame)).resized(preprocessing.shape)
+    if image is None:
+        image = on_host(preprocessing.view(frame)).resized(preprocessing.shape)
     look = look_of(image, preprocessing.ignored)
     return diagnose(look, usual) if look else OBJECT
 

@@ -53,9 +53,9 @@ class Snapshot:
         )
         if heat is None or not is_ood:
             return verdict
-        model = self.backend.model
+        model, image = self.backend.model, None if judged.images is None else judged.images[row]
         return replace(
             verdict,
             boxes=find_boxes(heat, threshold, model.preprocessing.region, frame.array.shape[:2]),
-            reason=find_reason(frame, model, verdict),
+            reason=find_reason(frame, model, verdict, image),
         )

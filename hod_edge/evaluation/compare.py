@@ -10,7 +10,7 @@ from hod_edge.data.labels import normalised
 from hod_edge.detector.detector import Detector
 from hod_edge.detector.verdict import majority_label
 from hod_edge.evaluation.defects import Located, locate
-from hod_edge.evaluation.sets import Judged, model_classes
+from hod_edge.evaluation.sets import JudgedSet, model_classes
 from hod_edge.statistics import metrics
 from hod_edge.statistics.intervals import Evidence, Interval, bootstrap, wilson
 
@@ -38,14 +38,14 @@ _Estimate = tuple[float, Interval]
 
 
 class Evaluation(NamedTuple):
-    known: Judged
-    unknown: dict[str, Judged]
+    known: JudgedSet
+    unknown: dict[str, JudgedSet]
     figures: dict[str, Any]  # every rate is a share from 0 to 1; docs/report.md has the keys
     on_defect: dict[str, bool]  # of each catch with a mask, by its path
 
 
 def compare(
-    detector: Detector, known: Judged, unknown: dict[str, Judged], *, progress: bool = False
+    detector: Detector, known: JudgedSet, unknown: dict[str, JudgedSet], *, progress: bool = False
 ) -> Evaluation:
     located = dict(locate(detector, known, unknown, progress=progress))
     rows = {name: _unknown(known, [other], located.get(name)) for name, other in unknown.items()}
@@ -59,7 +59,7 @@ def compare(
     return Evaluation(known, unknown, figures, located[None].on_defect if located else {})
 
 
-def _known(detector: Detector, known: Judged) -> dict[str, Any]:
+def _known(detector: Detector, known: JudgedSet) -> dict[str, Any]:
     """Accuracy is of the neighbours' vote, flagged or not, where the model has the label."""
     classes, weight = model_classes(detector.model), known.independent_images / len(known.images)
     flags: dict[str, list[bool]] = {}
@@ -81,7 +81,9 @@ def _known(detector: Detector, known: Judged) -> dict[str, Any]:
     return _counts([known]) | _with_intervals(estimates) | {"classes": per_class}
 
 
-def _unknown(known: Judged, sets: Sequence[Judged], located: Located | None) -> dict[str, Any]:
+def _unknown(
+    known: JudgedSet, sets: Sequence[JudgedSet], located: Located | None
+) -> dict[str, Any]:
     counts = _counts(sets)
     scores, size = np.concatenate([each.scores for each in sets]), counts["independent_images"]
     accepted = [not image.verdict.is_ood for each in sets for image in each.images]
@@ -98,7 +100,7 @@ def _unknown(known: Judged, sets: Sequence[Judged], located: Located | None) -> 
     return counts | {"masks": located.masks if located else None} | _with_intervals(estimates)
 
 
-def _counts(sets: Sequence[Judged]) -> dict[str, Any]:
+def _counts(sets: Sequence[JudgedSet]) -> dict[str, Any]:
     left_out: Counter[str] = Counter()
     for each in sets:
         left_out.update(each.left_out)

@@ -14,7 +14,7 @@ from PIL import Image
 from hod_edge.detector.detector import Detector
 from hod_edge.errors import HodError, HodWarning
 from hod_edge.evaluation.layout import find_mask, read_mask
-from hod_edge.evaluation.sets import Judged, JudgedImage, read_again
+from hod_edge.evaluation.sets import JudgedImage, JudgedSet, read_again
 from hod_edge.frames.decode import OutOfMemoryError
 from hod_edge.frames.pixels import Pixels, span
 from hod_edge.frames.preprocessing import Preprocessing
@@ -68,7 +68,7 @@ class _Tally:
 
 
 def locate(
-    detector: Detector, known: Judged, unknown: dict[str, Judged], *, progress: bool = False
+    detector: Detector, known: JudgedSet, unknown: dict[str, JudgedSet], *, progress: bool = False
 ) -> Iterator[tuple[str | None, Located]]:
     """Each unknown set that has masks by its name, then all of those together as None.
 
@@ -107,7 +107,7 @@ def defect_of(image: JudgedImage, pixels: Pixels) -> np.ndarray | None:
         return None
 
 
-def _tally(detector: Detector, judged: Judged, defective: bool, progress: bool) -> _Tally:
+def _tally(detector: Detector, judged: JudgedSet, defective: bool, progress: bool) -> _Tally:
     tally, preprocessing = _Tally(), detector.model.preprocessing
     for image, pixels in read_again(judged.images, "Locating" if progress else None):
         shape = pixels.array.shape[:2]

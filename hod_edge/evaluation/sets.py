@@ -42,7 +42,7 @@ class JudgedImage:
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedSet:
     """The images of a set that count, and how many were left out for each reason."""
 
     images: list[JudgedImage]
@@ -62,7 +62,7 @@ class Judged:
         return effective_size(self.scores, np.array([image.label for image in self.images]))
 
 
-def judge(detector: Detector, data: Data, origin: str = "", *, progress: bool = False) -> Judged:
+def judge(detector: Detector, data: Data, origin: str = "", *, progress: bool = False) -> JudgedSet:
     """A verdict on every readable image. `origin` is the file or folder that `data` came from."""
     source, preprocessing = open_source(data, "test"), detector.model.preprocessing
 
@@ -75,7 +75,7 @@ def judge(detector: Detector, data: Data, origin: str = "", *, progress: bool = 
     for position, (name, label, _), (pixels, digest) in loaded:
         path, verdict = _path(origin, name), replace(detector.predict(pixels), heat=None)
         images.append(JudgedImage(source, position, name, path, label, digest, verdict))
-    return Judged(images, len(unreadable))
+    return JudgedSet(images, len(unreadable))
 
 
 def read_again(
@@ -93,7 +93,7 @@ def read_again(
 
 def judge_sets(
     detector: Detector, known: Sequence[str], unknown: Sequence[str], *, progress: bool = False
-) -> tuple[Judged, dict[str, Judged]]:
+) -> tuple[JudgedSet, dict[str, JudgedSet]]:
     """All of `known` as one set, and each of `unknown` by name, less what would bias a figure."""
     known_sources = list(_known_sources(known))  # a wrong path is refused before any scoring
     unknown_sources = {name: open_source(name, "test") for name in unknown}
@@ -108,7 +108,7 @@ def judge_sets(
     both = {image.hash for image in familiar.images}
     both &= {image.hash for other in others.values() for image in other.images}
 
-    def apart(judged: Judged, name: str) -> Judged:
+    def apart(judged: JudgedSet, name: str) -> JudgedSet:
         return _leave_out(judged, name, "in_both", lambda image: image.hash in both)
 
     return apart(familiar, "--known"), {name: apart(other, name) for name, other in others.items()}
@@ -145,7 +145,7 @@ def _known_sources(names: Sequence[str]) -> Iterator[tuple[str, Source]]:
         yield str(folder), Source(samples, len(singles))
 
 
-def _join(parts: Sequence[tuple[Path, Judged]], classes: set[str]) -> tuple[Judged, set[str]]:
+def _join(parts: Sequence[tuple[Path, JudgedSet]], classes: set[str]) -> tuple[JudgedSet, set[str]]:
     """One set, in which `test/*` has the labels of `test`, and the labels foreign to the model.
 
     Unless some label is one of `classes`, labels such as "day" and "night" are taken for no class.
@@ -173,12 +173,12 @@ def _join(parts: Sequence[tuple[Path, Judged]], classes: set[str]) -> tuple[Judg
             stacklevel=3,
         )
     foreign = labels - classes - {ONE_CLASS} if labels & classes else set()
-    return Judged(images, sum(part.unreadable for _, part in parts)), foreign
+    return JudgedSet(images, sum(part.unreadable for _, part in parts)), foreign
 
 
 def _leave_out(
-    judged: Judged, name: str, reason: str, unfit: Callable[[JudgedImage], bool]
-) -> Judged:
+    judged: JudgedSet, name: str, reason: str, unfit: Callable[[JudgedImage], bool]
+) -> JudgedSet:
     dropped = list(filter(unfit, judged.images))
     if dropped:
         which = f"{_REASONS[reason]}, such as {dropped[0].name} ({dropped[0].label})"
@@ -187,4 +187,4 @@ def _leave_out(
         message = f"Left out of {name}: {len(dropped)} of {len(judged.images)} images, {which}."
         warnings.warn(message, HodWarning, stacklevel=3)
     kept = [image for image in judged.images if not unfit(image)]
-    return Judged(kept, judged.unreadable, judged.left_out | {reason: len(dropped)})
+    return JudgedSet(kept, judged.unreadable, judged.left_out | {reason: len(dropped)})

@@ -12,6 +12,7 @@ FLAT = 2.0  # levels of detail, below which a block shows nothing
 
 _SAMPLES = 4  # along a block's side: means of many pixels, so that noise is no detail
 _FINE, _COARSE = 2, 8  # pixels
+_LINES = 64  # across the image each way, along which sharpness is measured
 _RARE = 0.02  # of the training images
 _FIXED = 0.5  # the likeness that nine in ten frames of a fixed scene reach
 _BRIGHTEST_BACKDROP = 160.0
@@ -56,7 +57,8 @@ def look_of(image: np.ndarray, ignored: np.ndarray | None) -> Look | None:
         brightness[touched] = detail[touched] = green[ignored] = np.nan
     if np.isfinite(detail).sum() < BLOCKS or min(green.shape) <= _COARSE:
         return None
-    sharpness = min(_steps(axis, _FINE) / _steps(axis, _COARSE) for axis in (green, green.T))
+    lines = (axis[:, :: max(axis.shape[1] // _LINES, 1)].copy() for axis in (green, green.T))
+    sharpness = min(_steps(some, _FINE) / _steps(some, _COARSE) for some in lines)
     return Look(brightness, detail, sharpness)
 
 

@@ -41,6 +41,7 @@ class Judged(NamedTuple):
     scores: np.ndarray  # (n,)
     nearest: Nearest
     heat: np.ndarray | None  # (n, rows, columns); None without patches
+    images: np.ndarray | None = None  # the encoder's input, if a back end has it at hand
 
 
 @dataclass(frozen=True, eq=False)

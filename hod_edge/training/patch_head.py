@@ -78,8 +78,11 @@ def solve_patch_head(
         functional.normalize(defects * scale, dim=1),
         int(design.effort.patch_dim),
     )
-    typical = ((clean - mean) @ projection).norm(dim=2).median() + 1e-6
-    return PatchHead(projection / typical, mean, describer.smooth)
+    points = (clean - mean) @ projection
+    typical = points.norm(dim=2).median() + 1e-6
+    # A rotation changes no distance, and with the widest axes first the search can stop early.
+    widest = torch.linalg.eigh(_moment(points)).eigenvectors.flip(1).float()
+    return PatchHead(projection @ widest / typical, mean, describer.smooth)
 
 
 def _discriminant(clean: Tensor, nuisance: Tensor, defects: Tensor, dim: int) -> Tensor:

@@ -107,7 +107,9 @@ class TestExactness:
         assert (farther | (tied & (np.diff(rows) > 0))).all()
 
     @pytest.mark.parametrize("kind", KINDS)
-    @pytest.mark.parametrize(("dim", "radius"), [(1, 3), (2, MAX_RADIUS - 0.1), (3, 6), (16, 3)])
+    @pytest.mark.parametrize(
+        ("dim", "radius"), [(1, 3), (2, MAX_RADIUS - 0.1), (3, 6), (16, 3), (50, 3)]
+    )
     def test_skipping_blocks_loses_nothing(self, kind, dim, radius):
         tangents = radius * points(kind, 9000, dim)
         index, queries = LorentzIndex(tangents[:-35]), tangents[-70:]

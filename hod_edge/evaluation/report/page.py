@@ -15,7 +15,7 @@ from hod_edge.detector.detector import Detector
 from hod_edge.evaluation.compare import IMAGE_FIGURES, MASK_FIGURES, Evaluation
 from hod_edge.evaluation.defects import FAULTS
 from hod_edge.evaluation.report import pictures, plots
-from hod_edge.evaluation.sets import Judged, JudgedImage
+from hod_edge.evaluation.sets import JudgedImage, JudgedSet
 from hod_edge.model.summary import summarise
 from hod_edge.search.selection import spread
 
@@ -69,21 +69,21 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _worst(judged: Judged, threshold: float, familiar: bool) -> np.ndarray:
+def _worst(judged: JudgedSet, threshold: float, familiar: bool) -> np.ndarray:
     """The indices of the images judged wrongly, the farthest from the threshold first."""
     scores = judged.scores
     wrong = np.flatnonzero((scores > threshold) == familiar)
     return wrong[np.argsort(-np.abs(scores[wrong] - threshold), kind="stable")[:_WORST]]
 
 
-def _catches(judged: Judged, threshold: float) -> np.ndarray:
+def _catches(judged: JudgedSet, threshold: float) -> np.ndarray:
     """Evenly from the clearest to the narrowest, since the clearest alone would flatter."""
     scores = judged.scores
     caught = np.argsort(-scores, kind="stable")[: (scores > threshold).sum()]
     return caught[np.linspace(0, len(caught) - 1, min(len(caught), _CATCHES)).round().astype(int)]
 
 
-def _cases(detector: Detector, judged: Judged, indices: np.ndarray) -> list[_Case]:
+def _cases(detector: Detector, judged: JudgedSet, indices: np.ndarray) -> list[_Case]:
     images = [judged.images[index] for index in np.sort(indices)]  # a video is read only forwards
     drawn, tangents = pictures.marked(detector, images), pictures.tangents(detector, images)
     cases = [_Case(*parts) for parts in zip(images, drawn, tangents, strict=True)]

@@ -16,6 +16,9 @@ constexpr int kChains = kVectors < 8 ? 8 / kVectors : 1;
 // Two queries share each load of a column, where there are registers enough for their sums.
 constexpr bool kScanPairs = kLanes == 16;
 
+// Dimensions between two looks at whether a block can be abandoned.
+constexpr int kStride = 16;
+
 // One bit per row of a block, block of a group or query of a tile.
 using Mask = uint64_t;
 static_assert(kBlockRows == 64 && kTileQueries <= 64);
@@ -34,11 +37,12 @@ Floats part(const Column& column, int vector) {
   return load<Floats>(column.values + vector * kLanes);
 }
 
-// |u - u'|^2 from each query to each of the 64 points held in `columns`.
+// Adds the share of dimensions [begin, end) to |u - u'|^2, from each query to each of the 64 points
+// held in `columns`.
 template <int kQueries>
-[[gnu::always_inline]] inline void squared_gaps(const Column* columns, int dim,
-                                                Search* const (&searches)[kQueries],
-                                                Floats (&gaps)[kQueries][kVectors]) {
+[[gnu::always_inline]] inline void add_squared_gaps(const Column* columns, int begin, int end,
+                                                    Search* const (&searches)[kQueries],
+                                                    Floats (&gaps)[kQueries][kVectors]) {
   Floats sums[kChains][kQueries][kVectors] = {};
   const auto add = [&](int chain, int d) __attribute__((always_inline)) {
     UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -47,39 +51,50 @@ template <int kQueries>
         sums[chain][q][v] = add_squared_gap(sums[chain][q][v], coordinates, searches[q]->point[d]);
     }
   };
-  int d = 0;
-  for (; d + kChains <= dim; d += kChains)
+  int d = begin;
+  for (; d + kChains <= end; d += kChains)
     UNROLLED for (int chain = 0; chain < kChains; ++chain) add(chain, d + chain);
-  for (; d < dim; ++d) add(0, d);
+  for (; d < end; ++d) add(0, d);
 
   UNROLLED for (int q = 0; q < kQueries; ++q)
-    UNROLLED for (int v = 0; v < kVectors; ++v) {
-      gaps[q][v] = sums[0][q][v];
-      UNROLLED for (int chain = 1; chain < kChains; ++chain) gaps[q][v] += sums[chain][q][v];
-    }
+    UNROLLED for (int v = 0; v < kVectors; ++v)
+      UNROLLED for (int chain = 0; chain < kChains; ++chain) gaps[q][v] += sums[chain][q][v];
 }
 
-// Takes kQueries of the `visitors` through one block.
+// The rows of a block whose keys, from these gaps, are within the search's cutoff.
+[[gnu::always_inline]] inline Mask contenders(const Floats (&gaps)[kVectors], const Column& weights,
+                                              const Search& search, Column& keys) {
+  const Floats cutoff = broadcast(search.shortlist.cutoff());
+  Mask rows = 0;
+  UNROLLED for (int v = 0; v < kVectors; ++v) {
+    const Floats key = ranking_key(gaps[v], part(weights, v));
+    store(keys.values + v * kLanes, key);
+    rows |= Mask(at_most(key, cutoff)) << v * kLanes;
+  }
+  return rows;
+}
+
+// Takes kQueries of the `visitors` through one block. Keys only grow with each dimension, so the
+// block is abandoned as soon as none is within a cutoff.
 template <int kQueries>
 void scan_block(const Bank& bank, size_t block, Search* tile, Mask& visitors) {
   Search* searches[kQueries];
   for (Search*& search : searches) search = tile + pop_lowest(visitors);
   const Column* columns = bank.blocks + block * (bank.dim + 1);
-  Floats gaps[kQueries][kVectors];
-  squared_gaps(columns, bank.dim, searches, gaps);
-
-  UNROLLED for (int q = 0; q < kQueries; ++q) {
-    Shortlist& shortlist = searches[q]->shortlist;
-    const Floats cutoff = broadcast(shortlist.cutoff());
-    Column keys;
-    Mask contenders = 0;
-    UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Floats key = ranking_key(gaps[q][v], part(columns[bank.dim], v));
-      store(keys.values + v * kLanes, key);
-      contenders |= Mask(at_most(key, cutoff)) << v * kLanes;
-    }
-    if (contenders) shortlist.offer(contenders, keys.values, bank.rows + block * kBlockRows);
+  Floats gaps[kQueries][kVectors] = {};
+  Column keys[kQueries];
+  Mask rows[kQueries] = {};
+  for (int begin = 0, end; begin < bank.dim; begin = end) {
+    end = bank.dim - begin < 2 * kStride ? bank.dim : begin + kStride;
+    add_squared_gaps(columns, begin, end, searches, gaps);
+    Mask any = 0;
+    UNROLLED for (int q = 0; q < kQueries; ++q)
+      any |= rows[q] = contenders(gaps[q], columns[bank.dim], *searches[q], keys[q]);
+    if (!any) return;
   }
+  UNROLLED for (int q = 0; q < kQueries; ++q)
+    if (rows[q])
+      searches[q]->shortlist.offer(rows[q], keys[q].values, bank.rows + block * kBlockRows);
 }
 
 void scan_block_for_all(const Bank& bank, size_t block, Search* tile, Mask visitors) {
@@ -93,8 +108,8 @@ size_t measure_centres(const Bank& bank, Search& search) {
   float least = __builtin_inff();
   size_t nearest = 0;
   for (size_t group = 0; group < bank.group_count; ++group) {
-    Floats gaps[1][kVectors];
-    squared_gaps(bank.groups + group * (bank.dim + 2), bank.dim, {&search}, gaps);
+    Floats gaps[1][kVectors] = {};
+    add_squared_gaps(bank.groups + group * (bank.dim + 2), 0, bank.dim, {&search}, gaps);
     float* stored = search.centre_gaps[group].values;
     Mask closer = 0;
     UNROLLED for (int v = 0; v < kVectors; ++v) {
