@@ -71,6 +71,7 @@ class Fusion:
     most_rows: int
     leading: str  # "frame", "patches" or "both"
     judges: bool  # or else the patches only give a heat map
+    tolerant: bool  # whether the copies count towards the threshold
 
     def fused(
         self, scorer: Scorer, evidence: Evidence, training: np.ndarray, folds: Sequence[np.ndarray]
@@ -90,12 +91,12 @@ class Fusion:
         held = np.isin(sources, rows)
         # The bank may hold a copy's source, so the copy gets at least the source's held-out score.
         copy_distances = np.maximum(scorer.score(self.copies.outputs), distances[sources])
-        frame = Scores(distances[rows], copy_distances[held])
-        patch = Scores(heats[rows], copy_heats[held])
+        counted = held & self.tolerant
+        frame = Scores(distances[rows], copy_distances[counted])
         patches = self._covering(training[~strays[training]])
-        weight, onset = self._balance(frame, patch)
+        weight, onset = self._balance(frame, Scores(heats[rows], copy_heats[held]))
         patches = replace(patches, offset=offset, weight=weight, onset=onset)
-        pairs = zip(frame, patch, strict=True)
+        pairs = zip(frame, Scores(heats[rows], copy_heats[counted]), strict=True)
         scores = Scores(*(np.hypot(f, patches.score(weight * p)) for f, p in pairs))
         return Fused(replace(scorer, patches=patches), rows, scores, strays)
 

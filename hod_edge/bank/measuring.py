@@ -41,6 +41,9 @@ class Measurement:
         """With the stack's strays. If `fold` holds nothing out, `evidence` is of the `folds`."""
         stack, builder, images = self.stack, self.builder, fold.images
         training, patches = fold.training[~evidence.strays[fold.training]], images.outputs.patches
+        familiar = stack[training[spread(len(training), ALTERED_SOURCES)]]
+        appearance = appearance_of(familiar, stack.preprocessing.ignored)
+        is_fixed_scene = appearance is not None and appearance.layout is not None
         fusion = Fusion(
             patches,
             self._copies(training, fold.held),
@@ -48,6 +51,9 @@ class Measurement:
             self.patch_rows,
             self.leading,
             self.judges,
+            # Other pictures vary in light as they are, and colour or grain may be what sets an
+            # unknown class apart.
+            tolerant=self.leading != "frame" or is_fixed_scene,
         )
         frame_scorer = builder.scorer(fold._replace(training=training), evidence.scale)
         scorer, rows, scores, strays = fusion.fused(frame_scorer, evidence, training, folds)
@@ -55,7 +61,6 @@ class Measurement:
         weights = evidence_weights(scores.images, stack.thumbnails[rows], builder.groups[rows])
         weights *= 1 if len(fold.held) else CROSS_VALIDATED
         held_out = HeldOut(images[rows].condensed(scorer), scores.images, weights)
-        familiar = stack[training[spread(len(training), ALTERED_SOURCES)]]
         variant = Variant(
             self.graph,
             scorer,
@@ -65,7 +70,7 @@ class Measurement:
             make_challenges(self.encode, stack.preprocessing, familiar).condensed(scorer),
             float(strays.mean()),
             scores.copies,
-            appearance_of(familiar, stack.preprocessing.ignored),
+            appearance,
         )
         return variant, strays
 
