@@ -44,7 +44,7 @@ SEARCHES = [
     *(Case(50_000, 16, k, 10_000) for k in (200, 1000)),
 ]
 SMOKE = [Case(300, 16, 5, 1), Case(300, 16, 50, 40), Case(300, 64, 1, 40)]
-SECONDS = 0.3  # for each timing
+SECONDS = 0.1  # for each timing
 PER_GRAPH = 20  # short searches queued at a time, or the wait for them is what gets timed
 
 

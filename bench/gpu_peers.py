@@ -45,18 +45,22 @@ def searches(
     chunks = sorted({min(chunk, len(queries)) for chunk in CHUNKS})
     points, asked = (torch.from_numpy(x).to(DEVICE) for x in lifted)
 
-    def with_torch(chunk: int) -> None:
-        for part in asked.split(chunk) * count:
-            (part @ points.T).topk(k, sorted=False)
+    selections: list[Callable[[Tensor], object]] = [lambda scores: scores.topk(k, sorted=False)]
+    if k == 1:
+        selections.append(lambda scores: scores.max(1))
 
-    for chunk, precision in product(chunks, ("highest", "high")):
+    def with_torch(chunk: int, select: Callable[[Tensor], object]) -> None:
+        for part in asked.split(chunk) * count:
+            select(part @ points.T)
+
+    for chunk, precision, select in product(chunks, ("highest", "high"), selections):
         if 8 * chunk * len(bank) > torch.cuda.mem_get_info()[0] / 2:
             continue
         torch.set_float32_matmul_precision(precision)
-        yield "torch", _waiting(partial(with_torch, chunk), torch.cuda.synchronize)
+        yield "torch", _waiting(partial(with_torch, chunk, select), torch.cuda.synchronize)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            with_torch(chunk)
+            with_torch(chunk, select)
         yield "torch, graph", _waiting(graph.replay, torch.cuda.synchronize)
     torch.set_float32_matmul_precision("highest")
 

@@ -1,4 +1,4 @@
-"""The host's side of nearest.cu, for arguments that are already checked."""
+"""The host's side of nearest.cu and closest.cu, for arguments that are already checked."""
 
 import ctypes
 import threading
@@ -21,16 +21,18 @@ FOUND = np.dtype([("row", "<u4"), ("distance", "<f4")])  # lorentz.h's Neighbour
 
 Neighbours = tuple[np.ndarray, np.ndarray]  # distances and rows, each (n, k)
 
-_CLUSTER = np.dtype("<f4, <f4, <f4, <i4, <i4")  # nearest.cu's Cluster
-_TILE_ROWS = 128
+_CLUSTER = np.dtype("<f4, <f4, <f4, <i4, <i4")  # tiles.h's Cluster
+_TALLY_BYTES = 16
+_WARP, _TILE_ROWS = 32, 128
 _SHARED_BYTES = 48 << 10
 _MOST_QUERIES = 16  # per block: 64 running sums in each thread's registers
+_CLOSEST_DIM, _CLOSEST_BYTES = 256, 128 << 10  # closest.cu's widest bank, and its smallest
 _STAGING_BYTES = 32 << 20
 
 
 class _Search(ctypes.Structure):
     _fields_ = (
-        *fields(ctypes.c_void_p, "bank heads features clusters means axes found"),
+        *fields(ctypes.c_void_p, "bank heads features clusters means axes tallies found"),
         *fields(ctypes.c_double, "sqrt_curvature max_norm"),
         *fields(ctypes.c_int, "quads queries k rank cluster_count axis_count"),
         *fields(ctypes.c_float, "growth cap lowest"),
@@ -50,16 +52,17 @@ class Clusters(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """The constants that nearest.cu is compiled for."""
+    """A kernel, and the constants that it is compiled for."""
 
+    kernel: str
     dim: int
     queries: int
     threads: int
-    capacity: int
+    capacity: int = 0
 
     @classmethod
     def choose(cls, dim: int, k: int, queries: int, multiprocessors: int) -> "Tiling":
-        """A block takes as many queries as leave no multiprocessor idle, to share the loads.
+        """Of nearest.cu. A block takes as many queries as leave no multiprocessor idle.
 
         Rounding the share up lets all blocks run at once, unless they are full.
         """
@@ -67,12 +70,28 @@ class Tiling(NamedTuple):
         fitting = _SHARED_BYTES // (8 * capacity + 4 * dim + 64)
         queries = min(-(-queries // multiprocessors), fitting, _MOST_QUERIES)
         queries = 1 << queries.bit_length() - 1
-        # 512 threads read a compact bank, up to 2,048 rows, without looping.
-        return cls(dim, queries, 512 if queries == 1 else 256, capacity)
+        if queries > 1:
+            return cls("nearest", dim, queries, 256, capacity)
+        # 512 threads read a compact bank, up to 2,048 rows, at once.
+        return cls("nearest", dim, 1, 512, max(capacity, 1024))
+
+    @classmethod
+    def closest(cls, dim: int) -> "Tiling":
+        return cls("closest", dim, 8, 128)
+
+    @property
+    def source(self) -> str:
+        return f"native/search/{self.kernel}.cu"
 
     @property
     def options(self) -> list[str]:
-        return [f"-D{name.upper()}={value}" for name, value in self._asdict().items()]
+        return [f"-D{name.upper()}={getattr(self, name)}" for name in self._fields[1:]]
+
+    def blocks(self, queries: int, rows: int) -> int:
+        groups = -(-queries // self.queries)
+        if self.kernel == "nearest":
+            return groups
+        return -(-groups * -(-rows // _TILE_ROWS) * _WARP // self.threads)
 
 
 def shuffled(rows: int) -> np.ndarray:
@@ -107,9 +126,13 @@ class DeviceBank:
         if self.dim > MAX_DIM:
             raise HodError(f"The bank has {self.dim} dimensions, and CUDA takes up to {MAX_DIM}.")
         self._stream, self._tiles = stream, stream.upload(_tiles(tangents, curvature))
-        self.nbytes = self._tiles.nbytes
+        self.nbytes, self._rows = self._tiles.nbytes, rows
         self._search = search = _Search(bank=self._tiles.address, quads=(rows + 3) // 4)
         search.sqrt_curvature, search.max_norm = curvature**0.5, MAX_RADIUS / curvature**0.5
+        # From this many queries on, nearest.cu's blocks are full and so share the bank's loads.
+        self._few = _MOST_QUERIES * gpu().multiprocessors
+        self._tallies = stream.upload(np.full((self._few, _TALLY_BYTES), 255, np.uint8))
+        search.tallies = self._tallies.address
         if clusters:
             starts, lowest = clusters.starts, min(clusters.floors.min(), 0)
             columns = clusters.radii, clusters.slopes, clusters.floors - lowest
@@ -124,15 +147,20 @@ class DeviceBank:
         """Queue the search. The last three are addresses, and `found` gets (queries, k) FOUND."""
         if k > MAX_CUDA_K:
             raise HodError(f"k is {k}, and CUDA takes up to {MAX_CUDA_K}.")
-        tiling = Tiling.choose(self.dim, k, queries, gpu().multiprocessors)
-        search = self._search
+        search, tiling = self._search, self._tiling(queries, k)
         search.queries, search.k = queries, k
         search.heads, search.features, search.found = heads, features, found
         # A stage then fills at most the list's free room, unless it is four deviations unlucky.
         search.growth = (tiling.capacity - k) / (k + 6 * k**0.5 + 4)
-        kernel = load_kernel("native/search/nearest.cu", *tiling.options)
-        kernel.launch(self._stream, -(-queries // tiling.queries), tiling.threads, search)
+        kernel = load_kernel(tiling.source, *tiling.options)
+        kernel.launch(self._stream, tiling.blocks(queries, self._rows), tiling.threads, search)
         return tiling
+
+    def _tiling(self, queries: int, k: int) -> Tiling:
+        suits = self.dim <= _CLOSEST_DIM and self.nbytes > _CLOSEST_BYTES
+        if suits and k == 1 and queries < self._few and not self._search.cluster_count:
+            return Tiling.closest(self.dim)
+        return Tiling.choose(self.dim, k, queries, gpu().multiprocessors)
 
 
 def check_neighbours(

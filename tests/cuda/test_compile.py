@@ -20,7 +20,8 @@ SEARCHES += [(64, 1, 32), (64, 1, 2)]  # a frame's patches, on a Jetson and on a
 
 @pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
 def test_kernels_compile_without_spills(architecture):
-    searches = [("native/search/nearest.cu", Tiling.choose(*case, 1).options) for case in SEARCHES]
+    tilings = [*(Tiling.choose(*case, 1) for case in SEARCHES), *map(Tiling.closest, (64, 256))]
+    searches = [(tiling.source, tiling.options) for tiling in tilings]
     for source, options in [("native/resize/resize.cu", []), *searches]:
         cubin, log = compile_kernel(source, architecture, *options, "--ptxas-options=-v")
         assert cubin.startswith(b"\x7fELF") and "warning" not in log

@@ -42,8 +42,8 @@ def assert_exact(distances, rows, queries, bank, curvature=1.0, slack=0.0):
 
 @pytest.mark.parametrize(
     ("rows", "dim", "k", "queries_per_multiprocessor"),
-    [(2000, 16, 5, 0), (3001, 16, 50, 16), (2500, 3, 1000, 2), (1100, 64, 1, 16)],
-    ids=["one", "batch", "deep", "patches"],
+    [(2000, 16, 5, 0), (3001, 16, 50, 16), (2500, 3, 1000, 2), (600, 62, 1, 16), (600, 62, 1, 5)],
+    ids=["one", "batch", "deep", "patches", "few patches"],
 )
 def test_search_is_exact(rows, dim, k, queries_per_multiprocessor):
     bank = points(rows, dim)
@@ -55,7 +55,10 @@ def test_search_is_exact(rows, dim, k, queries_per_multiprocessor):
 
 @pytest.mark.parametrize(
     ("rows", "dim", "k", "queries_per_multiprocessor"),
-    [(1, 1, 1, 0), (129, 3, 129, 0), (1024, 3, 1024, 0), (900, 129, 200, 8), (70, 4096, 2, 0)],
+    [
+        *[(1, 1, 1, 0), (129, 3, 129, 0), (1024, 3, 1024, 0), (900, 129, 200, 8), (70, 4096, 2, 0)],
+        *[(17, 3, 16, 0), (5000, 3, 16, 0), (128, 256, 1, 0), (9000, 2, 1, 15)],
+    ],
 )
 def test_every_shape(rows, dim, k, queries_per_multiprocessor):
     test_search_is_exact(rows, dim, k, queries_per_multiprocessor)
@@ -71,10 +74,17 @@ def test_every_shape_of_the_papers_protocol(real_gpu, dim, k):
 
 
 def test_lists_that_overflow_lose_nothing():
-    bank = np.zeros((1200, 16), np.float32)
-    bank[shuffled(1200), 0] = np.linspace(3, 0.1, 1200)  # each row met is nearer than all before
+    bank = np.zeros((4000, 16), np.float32)
+    bank[shuffled(4000), 0] = np.linspace(3, 0.1, 4000)  # each row met is nearer than all before
     queries = np.zeros((1, 16), np.float32)
     assert_exact(*LorentzIndex(bank, device="cuda").search(queries, 5), queries, bank)
+
+
+def test_a_search_leaves_nothing_for_the_next():
+    bank = points(600, 62)
+    index = LorentzIndex(bank, device="cuda")
+    for queries in (bank[:9], points(9, 62, seed=1)):
+        assert_exact(*index.search(queries, 1), queries, bank)
 
 
 def test_ties_go_to_the_lowest_rows():

@@ -15,14 +15,24 @@ HOD_SHARED double squared_norm(const float* vector, int dim) {
   return sum;
 }
 
-// Writes u and returns w. Works in double so that each is rounded once.
-HOD_SHARED float to_ball(const float* tangent, int dim, double sqrt_curvature, float* point) {
-  const double norm = HOD_MATH(sqrt)(squared_norm(tangent, dim));
+// u = scale * v. In double, so that u and w are each rounded once.
+struct Ball {
+  double scale;
+  float weight;
+};
+
+HOD_SHARED Ball ball_of(double square, double sqrt_curvature) {
+  const double norm = HOD_MATH(sqrt)(square);
   const double sinh_half = HOD_MATH(sinh)(sqrt_curvature * norm / 2);
   const double weight = 1 + sinh_half * sinh_half;
-  const double scale = norm > 0 ? sinh_half / (HOD_MATH(sqrt)(weight) * norm) : 0;
-  for (int d = 0; d < dim; ++d) point[d] = float(scale * tangent[d]);
-  return float(weight);
+  return {norm > 0 ? sinh_half / (HOD_MATH(sqrt)(weight) * norm) : 0, float(weight)};
+}
+
+// Writes u and returns w.
+HOD_SHARED float to_ball(const float* tangent, int dim, double sqrt_curvature, float* point) {
+  const Ball ball = ball_of(squared_norm(tangent, dim), sqrt_curvature);
+  for (int d = 0; d < dim; ++d) point[d] = float(ball.scale * tangent[d]);
+  return ball.weight;
 }
 
 // Adds one coordinate's share of |u - u'|^2. Real is a float, or a vector of them, one per row.

@@ -6,52 +6,20 @@
 // g * k entries. Stages therefore grow geometrically, and the lists are sorted only between them.
 //
 // Compiled per DIM, QUERIES, THREADS and CAPACITY (of a list). index_cuda.py chooses them.
-#include "native/search/lorentz.h"
+#include "native/search/tiles.h"
 
 namespace hod {
 
-constexpr int kWarp = 32;
-constexpr int kWidth = (DIM + 3) / 4 * 4;  // padded with zeros, which add nothing to a distance
-constexpr Neighbour kNobody = ~Neighbour(0);
+constexpr int kUnroll = QUERIES == 1 ? 4 : 1;
+constexpr int kLanes = THREADS / QUERIES < kWarp ? THREADS / QUERIES : kWarp;  // that place a query
+constexpr int kRowsOfLane = 4 * THREADS / kWarp;  // when every thread has one quad
 
 static_assert((CAPACITY & (CAPACITY - 1)) == 0, "a bitonic sort needs a power of two");
-static_assert(THREADS % kWarp == 0 && QUERIES <= THREADS, "whole warps, and a thread per query");
-
-// What one 128-bit load brings.
-template <class T>
-struct alignas(16) Quad {
-  T of[4];
-};
-
-// 128 rows by column, a quad of them per lane. Rows past the bank's end weigh NaN.
-struct Tile {
-  Quad<float> coordinates[kWidth][kWarp], weights[kWarp];
-  Quad<unsigned> rows[kWarp];
-};
-
-// Its axes are the columns from `first_axis` up to `end_axis`.
-struct Cluster {
-  float radius, slope, floor;
-  int first_axis, end_axis;
-};
-
-// Floors and the cap count from the `lowest` floor, since bits order only floats from 0 up.
-struct Search {
-  const Tile* bank;
-  const float* heads;     // (queries, DIM), or (queries, DIM - 1) if there are clusters
-  const float* features;  // (queries, rank)
-  const Cluster* clusters;
-  const float* means;  // (cluster_count, rank)
-  const float* axes;   // (rank, axis_count)
-  Neighbour* found;    // (queries, k), with NaN distances for a query that is out of range
-  double sqrt_curvature, max_norm;
-  int quads, queries, k, rank, cluster_count, axis_count;
-  float growth, cap, lowest;
-};
+static_assert(THREADS % kWarp == 0 && QUERIES * kLanes % kWarp == 0, "whole warps");
 
 struct Block {
-  Quad<float> points[QUERIES][kWidth / 4];
-  Neighbour lists[QUERIES][CAPACITY], cutoffs[QUERIES];
+  Points points;
+  Neighbour lists[QUERIES][CAPACITY], cutoffs[QUERIES], of_lanes[kWarp];
   int counts[QUERIES];
   int novelties[QUERIES];  // a float's bits, for atomicMin
   float weights[QUERIES];
@@ -96,67 +64,64 @@ HOD_SHARED void measure_novelty(const Search& search, Block& block) {
 }
 
 HOD_SHARED void load_queries(const Search& search, Block& block) {
-  const int thread = threadIdx.x, head = DIM - (search.cluster_count > 0);
-  float* points = reinterpret_cast<float*>(block.points);
-  for (int i = thread; i < QUERIES * kWidth; i += THREADS) {
-    const int d = i % kWidth;
-    points[i] = d < head ? search.heads[query_at(search, i / kWidth) * head + d] : 0;
-  }
-  if (thread < QUERIES) block.novelties[thread] = __float_as_int(search.cap);
-  __syncthreads();
+  const int thread = threadIdx.x, q = thread / kLanes, head = DIM - (search.cluster_count > 0);
   if (head < DIM) {
+    if (thread < QUERIES) block.novelties[thread] = __float_as_int(search.cap);
+    __syncthreads();
     measure_novelty(search, block);
     __syncthreads();
   }
-  if (thread < QUERIES) {
-    float* point = points + thread * kWidth;
-    if (head < DIM) point[DIM - 1] = __int_as_float(block.novelties[thread]) + search.lowest;
-    const bool sound = squared_norm(point, DIM) <= search.max_norm * search.max_norm;
-    if (!sound)
-      for (int d = 0; d < DIM; ++d) point[d] = 0;
-    const float weight = to_ball(point, DIM, search.sqrt_curvature, point);
-    block.weights[thread] = sound ? weight : __int_as_float(-1);
-    block.cutoffs[thread] = make_neighbour(3e38f, 0);
-    block.counts[thread] = 0;
+  if (q < QUERIES) {
+    const auto tangent_at = [&](int d) {
+      if (d < head) return search.heads[query_at(search, q) * head + d];
+      return __int_as_float(block.novelties[q]) + search.lowest;
+    };
+    const float weight = place_query<kLanes>(search, tangent_at, thread % kLanes, block.points[q]);
+    if (thread % kLanes == 0)
+      block.weights[q] = weight, block.cutoffs[q] = make_neighbour(3e38f, 0), block.counts[q] = 0;
   }
+  if (thread < kWarp) block.of_lanes[thread] = make_neighbour(3e38f, thread);
   __syncthreads();
 }
 
-// Offers four rows to every query. A count keeps rising when its list is full.
-HOD_SHARED void scan_quad(const Tile& tile, int lane, Block& block) {
-  const Quad<float> weights = tile.weights[lane];
-  const Quad<unsigned> rows = tile.rows[lane];
-  float gaps[QUERIES][4] = {};
-  // One query has too little arithmetic to hide a load behind, so it issues many at once.
-  constexpr int kUnroll = QUERIES == 1 ? 4 : 1;
-#pragma unroll kUnroll
-  for (int d = 0; d < kWidth / 4; ++d) {
-    Quad<float> columns[4];
+// A count keeps rising when its list is full.
+HOD_SHARED void offer(const Measured& quad, int q, Neighbour cutoff, Block& block) {
 #pragma unroll
-    for (int j = 0; j < 4; ++j) columns[j] = tile.coordinates[4 * d + j][lane];
-#pragma unroll
-    for (int q = 0; q < QUERIES; ++q) {
-      const Quad<float> point = block.points[q][d];
-#pragma unroll
-      for (int j = 0; j < 4; ++j)
-#pragma unroll
-        for (int r = 0; r < 4; ++r)
-          gaps[q][r] = add_squared_gap(gaps[q][r], columns[j].of[r], point.of[j]);
+  for (int r = 0; r < 4; ++r) {
+    const Neighbour entry = entry_of(quad, q, r);
+    if (entry < cutoff) {
+      const int slot = atomicAdd(&block.counts[q], 1);
+      if (slot < CAPACITY) block.lists[q][slot] = entry;
     }
   }
+}
+
+HOD_SHARED Measured measure_quad(const Search& search, int quad, const Block& block) {
+  return measure<kUnroll>(search.bank[quad / kWarp], quad % kWarp, block.points);
+}
+
+HOD_SHARED void scan_stage(const Search& search, int first, int end, Block& block) {
+  for (int at = first + threadIdx.x; at < end; at += THREADS) {
+    const Measured quad = measure_quad(search, at, block);
 #pragma unroll
-  for (int q = 0; q < QUERIES; ++q) {
-    const Neighbour cutoff = block.cutoffs[q];
-#pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      // As an integer, a NaN is above every cutoff.
-      const Neighbour entry = make_neighbour(ranking_key(gaps[q][r], weights.of[r]), rows.of[r]);
-      if (entry < cutoff) {
-        const int slot = atomicAdd(&block.counts[q], 1);
-        if (slot < CAPACITY) block.lists[q][slot] = entry;
-      }
-    }
+    for (int q = 0; q < QUERIES; ++q) offer(quad, q, block.cutoffs[q], block);
   }
+}
+
+// A lone query's first stage, which takes a compact bank whole and lists barely k entries. Each
+// lane has a least entry over all warps, and the k-th least of those bounds the k nearest.
+HOD_SHARED void scan_bounded(const Search& search, int end, Block& block) {
+  const int thread = threadIdx.x;
+  const Measured quad = measure_quad(search, min(thread, end - 1), block);
+  if (thread < end) atomicMin(&block.of_lanes[thread % kWarp], least_of(quad, 0));
+  __syncthreads();
+  if (thread < kWarp) {
+    int less = 0;
+    for (const Neighbour other : block.of_lanes) less += other < block.of_lanes[thread];
+    if (less == search.k - 1) block.cutoffs[0] = block.of_lanes[thread] + 1;
+  }
+  __syncthreads();
+  if (thread < end) offer(quad, 0, block.cutoffs[0], block);
 }
 
 // A bitonic sort of every list at once. None may hold more than `longest` entries.
@@ -187,11 +152,12 @@ HOD_SHARED void sort_lists(Block& block, int longest) {
 // Leaves the k least keys at the front of each list.
 HOD_SHARED void select_nearest(const Search& search, Block& block) {
   const int thread = threadIdx.x;
+  const bool bounded = QUERIES == 1 && search.k <= min(kWarp, CAPACITY / kRowsOfLane);
   // The first stage fits its lists whatever the data, and holds at least k rows.
-  for (int seen = 0, span = CAPACITY / 4; seen < search.quads;) {
+  for (int seen = 0, span = bounded ? THREADS : CAPACITY / 4; seen < search.quads;) {
     const int end = seen + min(span, search.quads - seen);
-    for (int quad = seen + thread; quad < end; quad += THREADS)
-      scan_quad(search.bank[quad / kWarp], quad % kWarp, block);
+    if (bounded && !seen) scan_bounded(search, end, block);
+    else scan_stage(search, seen, end, block);
     __syncthreads();
     int longest = 0;
     for (int q = 0; q < QUERIES; ++q) longest = max(longest, block.counts[q]);
@@ -217,8 +183,7 @@ HOD_SHARED void write_neighbours(const Search& search, Block& block) {
   const int k = search.k, first = blockIdx.x * QUERIES;
   for (int i = threadIdx.x; i < QUERIES * k; i += THREADS) {
     Neighbour& entry = block.lists[i / k][i % k];
-    const float key = value_of(entry), weight = block.weights[i / k];
-    entry = make_neighbour(key_to_distance(key, weight, search.sqrt_curvature), row_of(entry));
+    entry = with_distance(search, entry, block.weights[i / k]);
   }
   sort_lists(block, k);
   for (int i = threadIdx.x; i < min(QUERIES, search.queries - first) * k; i += THREADS)

@@ -22,8 +22,9 @@ static void __syncthreads() {
 
 static void __syncwarp() { warp_barriers[threadIdx.x / 32].wait(); }
 
-static float __shfl_xor_sync(unsigned, float value, int lanes) {
-  static float values[1024];
+template <class T>
+static T __shfl_xor_sync(unsigned, T value, int lanes) {
+  static T values[1024];
   values[threadIdx.x] = value;
   __syncwarp();
   value = values[threadIdx.x ^ lanes];
@@ -31,16 +32,24 @@ static float __shfl_xor_sync(unsigned, float value, int lanes) {
   return value;
 }
 
+static void __threadfence() {}  // ThreadSanitizer has none, and they only order atomics
+
 static int atomicAdd(int* at, int value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
 
-static void atomicMin(int* at, int value) {
-  for (int old = __atomic_load_n(at, __ATOMIC_RELAXED); value < old;)
+template <class T>
+static T atomicExch(T* at, T value) {
+  return __atomic_exchange_n(at, value, __ATOMIC_RELAXED);
+}
+
+template <class T>
+static void atomicMin(T* at, T value) {
+  for (T old = __atomic_load_n(at, __ATOMIC_RELAXED); value < old;)
     if (__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
       break;
 }
 
-static int min(int a, int b) { return a < b ? a : b; }
-static int max(int a, int b) { return a > b ? a : b; }
+static auto min(auto a, auto b) { return a < b ? a : b; }
+static auto max(auto a, auto b) { return a > b ? a : b; }
 static int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 
