@@ -1,65 +1,51 @@
-"""Time a step of the paper's CIFAR recipe and its parts, and project the whole run."""
+"""Time a training step of the dimension study, with and without what speeds it up on a GPU."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import click
-import numpy as np
 import torch
-from harness import hardware, print_table, time_repeats
-from study.methods import METHODS, Run, train_resnet
+from harness import hardware, timed
+from study.experiments import END_TO_END, PAPER, Experiment
+from study.jobs import Job
+from study.methods import METHODS, Setting
 
-from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
 from hod_edge.training.distributed import local_device
 
-CLASSES = 10
-WIDTH = 512  # of ResNet-18's features
+EXPERIMENTS = {experiment.name: experiment for experiment in (END_TO_END, PAPER)}
+WAYS = {
+    "plain": {"cuda_graph": False, "streams": False},
+    "graph": {"cuda_graph": True, "streams": False},
+    "graph+streams": {"cuda_graph": True, "streams": True},
+}
+COUNT = click.IntRange(min=1)
+IMAGES, CLASSES = 1000, 10
+START = 8  # steps that include every recording; a run of only these times the set-up
 
 
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The mean, waiting for a GPU after each repeat."""
-
-    def finished() -> None:
-        work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-
-    return float(time_repeats(finished, repeats).mean())
+def seconds(experiment: Experiment, method: str, runs: int, way: str, steps: int) -> float:
+    training = replace(experiment.training(method, seed=0), steps=steps)
+    job = Job("", experiment.network, training, (Setting(experiment.dims[-1]),) * runs)
+    pixels = torch.randint(256, (IMAGES, 32, 32, 3), dtype=torch.uint8, device=local_device())
+    classes = torch.arange(IMAGES, device=pixels.device) % CLASSES
+    return timed(lambda: job.train(pixels, classes, **WAYS[way]))[1]  # it waits for the GPU
 
 
 @click.command(help=__doc__)
-@click.option("--method", type=click.Choice(METHODS), default="hod", show_default=True)
-@click.option("--steps", type=click.IntRange(min=1), default=500, show_default=True)
-def main(method: str, steps: int) -> None:
-    device, run = local_device(), Run(method)
-    click.echo(hardware() | {"device": str(device), "threads": str(torch.get_num_threads())})
-    images = np.random.default_rng(0).integers(0, 256, (2 * run.batch, 32, 32, 3), np.uint8)
-    labels = np.arange(len(images)) % CLASSES
-    pixels, targets = (torch.as_tensor(array, device=device) for array in (images, labels))
-    features = torch.rand(len(images), WIDTH, device=device, requires_grad=True)
-    objective = run.objective(torch.nn.Identity(), WIDTH, CLASSES).to(device)
-
-    def views() -> None:
-        augment(to_float(pixels), torch.rand(len(pixels), DRAWS_PER_VIEW, device=device))
-
-    def loss() -> None:
-        objective(features, targets, run.steps - 1).backward()
-
-    def whole(count: int) -> float:
-        return seconds(lambda: train_resnet(Run(method, steps=count), "resnet18", images, labels))
-
-    for warm_up in (views, loss, lambda: whole(1)):
-        warm_up()
-    times = {
-        "augmentation": seconds(views, 10),
-        "head and loss": seconds(loss, 10),
-        "whole step": (whole(1 + steps) - whole(1)) / steps,  # less building the network
-    }
-    print_table(
-        [
-            {"part": part, "ms a step": 1e3 * each, "minutes a run": each * run.steps / 60}
-            for part, each in times.items()
-        ]
-    )
+@click.option("--preset", type=click.Choice(list(EXPERIMENTS)), default="paper", show_default=True)
+@click.option("--method", "methods", type=click.Choice(METHODS), multiple=True, default=["hod"])
+@click.option("--way", "ways", type=click.Choice(list(WAYS)), multiple=True, default=["graph"])
+@click.option("--runs", type=COUNT, default=1, show_default=True, help="Trained side by side.")
+@click.option("--steps", type=COUNT, default=200, show_default=True)
+def main(preset: str, methods: list[str], ways: list[str], runs: int, steps: int) -> None:
+    gpu = {"gpu": torch.cuda.get_device_name()} if torch.cuda.is_available() else {}
+    click.echo(hardware() | gpu)
+    experiment = EXPERIMENTS[preset]
+    for method in methods:
+        seconds(experiment, method, 1, "plain", 2)  # loads the weights and the kernels
+        for way in ways:
+            short, long = (seconds(experiment, method, runs, way, START + n) for n in (0, steps))
+            each = 1e3 * (long - short) / steps / runs
+            click.echo(f"{method}, {way}: {each:.2f} ms a step and {short / runs:.2f} s to start")
 
 
 if __name__ == "__main__":

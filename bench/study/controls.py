@@ -3,7 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from hod_edge.training.heads import TINY, Head
+from hod_edge import geometry
+from hod_edge.training.heads import TINY, Head, lorentz_distances
+from hod_edge.training.scratch import MAX_RADIUS
+
+_RADIUS = 3.0  # where a circle is 3.3 times as long as a flat one
 
 
 class EuclideanHead(Head):
@@ -22,3 +26,18 @@ class SphericalHead(EuclideanHead):
     def distances(self, embeddings: Tensor) -> Tensor:
         half_chords = super().distances(embeddings) / 2
         return 2 * half_chords.clamp_max(1 - 1e-6).asin()  # asin is vertical at the antipode
+
+
+class CurvedHead(Head):
+    """The Euclidean control's head, in a space curved so much that its rows lie near radius 3.
+
+    HOD can escape its curvature by keeping near the origin. This head cannot.
+    """
+
+    def bend(self, embeddings: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Tangents, and the curvature at which `known` have that root-mean-square radius."""
+        curvature = _RADIUS**2 / (known.square().sum(1).mean() + TINY)
+        return geometry.bound_radius(embeddings, MAX_RADIUS, curvature), curvature
+
+    def distances(self, embeddings: Tensor) -> Tensor:
+        return lorentz_distances(*self.bend(embeddings, embeddings))

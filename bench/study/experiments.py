@@ -1,56 +1,75 @@
 """What a study trains, and at what budget. Within an experiment every method gets the same."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from study.methods import METHODS, Run
+from study.benchmarks import Limits
+from study.methods import METHODS, Training
+from study.networks import FromScratch, Pretrained
 from study.npos import SynthesisSizes
-
-# A tenth of NPOS's published sizes. In full they take a CPU a hundred times as long as the rest of
-# a step, and a short run on 100 classes would not fill the queues.
-_SMALL_SYNTHESIS = SynthesisSizes(
-    queue=100, neighbour=30, boundary=20, candidates=60, kept=20, classes=10
-)
 
 
 @dataclass(frozen=True)
 class Experiment:
+    name: str
     backbone: str
-    frozen: bool = False  # pretrained and frozen, or else trained from scratch
-    tuned: bool = False  # temperature and learning rate searched, or else as published
-    methods: tuple[str, ...] = METHODS
-    dims: tuple[int, ...] = (2, 3, 4, 8, 16, 32, 64)
+    known: tuple[str, ...]
+    methods: tuple[str, ...]
+    dims: tuple[int, ...]
+    input_size: int | None = None  # of a pretrained backbone; None trains from scratch
+    tuned_dims: tuple[int, ...] = ()  # with none, the settings are the published ones
+    widenings: int = 0  # the most rounds by which the searches may grow
     seeds: int = 3
-    steps: int = Run.steps
-    batch: int = Run.batch
-    train_limit: int | None = None
-    test_limit: int | None = None
+    steps: int = Training.steps
+    batch: int = Training.batch
+    limits: Limits = field(default_factory=Limits)
     npos_sizes: SynthesisSizes = field(default_factory=SynthesisSizes)
 
-    def run(self, method: str, dim: int) -> Run:
-        return Run(method, dim, self.steps, self.batch, npos_sizes=self.npos_sizes)
+    @property
+    def network(self) -> FromScratch | Pretrained:
+        if self.input_size:
+            return Pretrained(self.backbone, self.input_size)
+        return FromScratch(self.backbone)
+
+    def training(self, method: str, seed: int) -> Training:
+        fine_tuning = bool(self.input_size)
+        return Training(method, self.steps, self.batch, seed, fine_tuning, self.npos_sizes)
+
+
+END_TO_END = Experiment(
+    "end-to-end",
+    "mobilenetv4_conv_small.e2400_r224_in1k",
+    known=("many_signs", "cifar10"),
+    methods=("npos", "cider", "hod", "hod-curved", "euclidean", "spherical"),
+    dims=(2, 4, 8, 16, 32, 64),
+    input_size=64,
+    tuned_dims=(2, 8, 32),
+    widenings=2,
+    steps=250,
+    batch=64,
+    limits=Limits(train=10_000, test=5_000, other=2_000),
+    npos_sizes=SynthesisSizes().divided(5),  # so that the queues are full when synthesis starts
+)
+PAPER = Experiment("paper", "resnet18", ("cifar10",), ("npos", "hod"), dims=(128,), seeds=1)
+
+
+def _smoke(experiment: Experiment) -> Experiment:
+    return replace(
+        experiment,
+        name=f"smoke-{experiment.name}",
+        dims=(2,),
+        seeds=2,
+        steps=8,  # enough to record a CUDA graph before and after synthesis starts
+        batch=4,
+        limits=Limits(train=120, test=30, other=15),
+        npos_sizes=SynthesisSizes(queue=8, neighbour=3, boundary=2, candidates=6, kept=2),
+    )
 
 
 PRESETS = {
-    "frozen": Experiment(
-        "mobilenetv3_large_100.ra_in1k",
-        frozen=True,
-        tuned=True,
-        steps=500,
-        batch=128,
-        train_limit=20_000,
-        test_limit=5_000,
-        npos_sizes=_SMALL_SYNTHESIS,
-    ),
-    "short": Experiment(
-        "resnet18-slim",
-        methods=("hod", "euclidean", "npos"),
-        dims=(2, 16, 64),
-        seeds=1,
-        steps=4_000,
-        batch=64,
-        train_limit=20_000,
-        test_limit=5_000,
-        npos_sizes=_SMALL_SYNTHESIS,
-    ),
-    "paper": Experiment("resnet18", methods=("hod", "hod-synthesis", "npos"), dims=(128,)),
+    "end-to-end": [END_TO_END],
+    "paper": [PAPER],
+    "smoke": [
+        replace(_smoke(END_TO_END), known=("many_signs",), tuned_dims=(2,), widenings=1),
+        replace(_smoke(PAPER), backbone="resnet18-slim", methods=METHODS),
+    ],
 }

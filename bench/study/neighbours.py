@@ -4,14 +4,10 @@ import numpy as np
 import torch
 
 from hod_edge.search.index import LorentzIndex
-from hod_edge.training.neighbours import CANDIDATES, FLAT, best_k
+from hod_edge.training.distributed import local_device
+from hod_edge.training.neighbours import FLAT
 
 _WIDE = 160  # dimensions; from here a matrix product beats the index for a large batch
-
-
-def make_index(bank: np.ndarray, curvature: float) -> LorentzIndex:
-    """A one-thread index. With a curvature of 0 its distances are Euclidean."""
-    return LorentzIndex(bank, curvature or FLAT, device="cpu", threads=1)
 
 
 def nearest(
@@ -19,20 +15,11 @@ def nearest(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances to the `k` nearest rows of the bank and their indices, (n, k), nearest first."""
     if curvature or bank.shape[1] < _WIDE:
-        return make_index(bank, curvature).search(queries, k)
-    points = torch.as_tensor(bank)
+        return LorentzIndex(bank, curvature or FLAT, device="cpu", threads=1).search(queries, k)
+    points = torch.as_tensor(bank, device=local_device())
     found = [
         torch.cdist(batch, points).topk(k, largest=False)
-        for batch in torch.as_tensor(queries).split(512)
+        for batch in torch.as_tensor(queries, device=points.device).split(512)
     ]
-    distances, indices = (torch.cat(part).numpy() for part in zip(*found, strict=True))
+    distances, indices = (torch.cat(part).cpu().numpy() for part in zip(*found, strict=True))
     return distances, indices
-
-
-def tune_k(
-    bank: np.ndarray, known: np.ndarray, unknown: np.ndarray, curvature: float
-) -> tuple[int, float]:
-    """The package's `choose_k`, through `nearest`."""
-    most = min(CANDIDATES[-1], len(bank))
-    distances, _ = nearest(bank, np.concatenate([known, unknown]), most, curvature)
-    return best_k(*np.split(distances, [len(known)]))

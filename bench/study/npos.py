@@ -1,7 +1,7 @@
 """The spherical baselines: CIDER (Ming et al. 2023) and its extension NPOS (Tao et al. 2023)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import torch
 from torch import Tensor, nn
@@ -32,8 +32,8 @@ class Cider(Objective):
     def loss(self, features: Tensor, labels: Tensor, step: int) -> Tensor:
         embeddings = self.head(features)
         prototypes = self.moved_prototypes(embeddings, labels)
-        self.prototypes = prototypes.detach()
-        cosines = embeddings @ self.prototypes.T
+        self.prototypes.copy_(prototypes.detach())  # in place, for a CUDA graph
+        cosines = embeddings @ prototypes.detach().T
         compactness = functional.cross_entropy(cosines / self.temperature, labels)
 
         itself = torch.eye(len(prototypes), dtype=torch.bool, device=labels.device)
@@ -44,8 +44,8 @@ class Cider(Objective):
     def moved_prototypes(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """The row-by-row moving average in closed form, normalised once at the end."""
         members, places, counts = _class_order(labels, len(self.prototypes))
-        weights = (1 - _MOMENTUM) * _MOMENTUM ** (counts[labels] - 1 - places)
-        moved = (_MOMENTUM**counts)[:, None] * self.prototypes + (members.T * weights) @ embeddings
+        weights = (1 - _MOMENTUM) * _decay(counts[labels] - 1 - places)
+        moved = _decay(counts)[:, None] * self.prototypes + (members.T * weights) @ embeddings
         return functional.normalize(moved, dim=1)
 
 
@@ -58,7 +58,9 @@ class SynthesisSizes:
     boundary: int = 200  # farthest features, from which the seeds are drawn
     candidates: int = 600  # per seed
     kept: int = 200  # per class
-    classes: int = 1000  # at most this many, drawn anew each step
+
+    def divided(self, divisor: int) -> "SynthesisSizes":
+        return SynthesisSizes(*(size // divisor for size in astuple(self)))
 
 
 def synthesise(queues: Tensor, sizes: SynthesisSizes) -> Tensor:
@@ -67,7 +69,7 @@ def synthesise(queues: Tensor, sizes: SynthesisSizes) -> Tensor:
 
     def farthest(features: Tensor, count: int) -> Tensor:
         cosines = functional.normalize(features, dim=2) @ units.mT
-        knn_distances = (-cosines).kthvalue(sizes.neighbour).values
+        knn_distances = -cosines.topk(sizes.neighbour, sorted=False).values.amin(2)
         return features.take_along_dim(knn_distances.topk(count).indices[..., None], 1)
 
     draws = torch.rand(len(queues), sizes.boundary, 1, device=queues.device).topk(_SEEDS, 1).indices
@@ -81,6 +83,7 @@ class Npos(Cider):
 
     queues: Tensor
     seen: Tensor
+    synthesised: Tensor  # outliers that have entered the loss
 
     def __init__(
         self,
@@ -96,9 +99,11 @@ class Npos(Cider):
     ) -> None:
         super().__init__(encoder, head, temperature, dim=dim, classes=classes)
         self.start, self.sizes = start, sizes
+        self.changes_at = (start,)
         self.discriminator = nn.Sequential(nn.Linear(width, 16), nn.ReLU(), nn.Linear(16, 1))
         self.register_buffer("queues", torch.zeros(classes, sizes.queue, width))
         self.register_buffer("seen", torch.zeros(classes, dtype=torch.long))
+        self.register_buffer("synthesised", torch.tensor(0))
 
     def loss(self, features: Tensor, labels: Tensor, step: int) -> Tensor:
         loss = super().loss(features, labels, step)
@@ -106,17 +111,21 @@ class Npos(Cider):
         real = functional.softplus(-self.discriminator(features)).sum()
         if step < self.start:
             return loss + 0 * real  # DistributedDataParallel waits for every parameter's gradient
-        classes = torch.randperm(len(self.seen), device=labels.device)[: self.sizes.classes]
-        outliers = synthesise(self.queues[classes], self.sizes)
-        full = self.seen[classes] >= self.sizes.queue
+        outliers = synthesise(self.queues, self.sizes)
+        full = self.seen >= self.sizes.queue
         synthetic = (functional.softplus(self.discriminator(outliers)).sum((1, 2)) * full).sum()
-        count = len(features) + full.sum() * self.sizes.kept
-        return loss + _OUTLIER_WEIGHT * (real + synthetic) / count
+        count = full.sum() * self.sizes.kept
+        self.synthesised += count
+        return loss + _OUTLIER_WEIGHT * (real + synthetic) / (len(features) + count)
 
     def remember(self, features: Tensor, labels: Tensor) -> None:
         _, places, counts = _class_order(labels, len(self.seen))
         self.queues[labels, (self.seen[labels] + places) % self.sizes.queue] = features
         self.seen += counts
+
+
+def _decay(moves: Tensor) -> Tensor:
+    return (moves * math.log(_MOMENTUM)).exp()
 
 
 def _class_order(labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -86,7 +86,8 @@ def lorentz_distances(tangents: Tensor, c: Tensor | float = 1.0) -> Tensor:
     `geometry.pairwise_distance` would need n x n x dim of memory, forwards and backwards. One
     matrix product does instead: in float64 its cancellation is harmless up to a radius of 10.
     """
-    c = torch.as_tensor(c, dtype=torch.float64, device=tangents.device)
+    # Filled on the device: a copy from the host cannot be part of a CUDA graph.
+    c = c.double() if isinstance(c, Tensor) else tangents.new_full((), c, dtype=torch.float64)
     points = geometry.exp_origin(tangents.double() * c.sqrt())  # rescaled to curvature 1
     mirrored = torch.cat([points[:, :1], -points[:, 1:]], dim=1)
     excess = (points @ mirrored.T - 1).float().clamp_min(TINY)  # cosh(d) - 1

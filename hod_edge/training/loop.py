@@ -2,18 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hod_edge.errors import HodError
 from hod_edge.progress import progress_bar
 from hod_edge.training import distributed
 from hod_edge.training.checkpoint import Checkpoint
+from hod_edge.training.replay import Replay
 
 _CHECK_EVERY = 50  # steps; reading the loss makes a GPU wait
 _SAVE_EVERY = 60.0  # seconds
@@ -71,6 +72,7 @@ def train(
     learning_rate_scales: Mapping[str, float] | None = None,
     progress: str | None = None,
     checkpoint: Checkpoint | None = None,
+    cuda_graph: bool = False,
 ) -> list[float]:
     """Minimise ``objective(*draw(step))``, leave it in eval mode and return each step's loss.
 
@@ -78,6 +80,11 @@ def train(
     returns this process's `distributed.shard` of the batch. `learning_rate_scales` maps a prefix of
     parameter names to a factor on their learning rate. `progress` titles a progress bar. With a
     `checkpoint`, an interrupted run goes on where it stopped and ends with the same weights.
+
+    With `cuda_graph`, a single GPU replays a recording of the whole step; elsewhere it does
+    nothing. `draw` and the objective must then keep to the GPU (random numbers too), keep their
+    shapes, read no value back and change their state in place. They may depend on the step only by
+    changing form at the steps that the objective lists in an attribute `changes_at`.
     """
     device = next(objective.parameters()).device
     optimiser = _optimiser(objective, recipe, learning_rate_scales or {})
@@ -90,32 +97,56 @@ def train(
         forward = objective.train()
         if distributed.world_size() > 1:
             forward = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+        replaying = cuda_graph and device.type == "cuda" and distributed.world_size() == 1
+        set_rates = _rate_setter(optimiser, recipe, device if replaying else None)
+
+        def advance(step: int) -> Tensor:
+            batch = draw(step)
+            with torch.autocast(device.type, torch.bfloat16, enabled=recipe.mixed_precision):
+                loss = forward(*batch)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            return loss.detach()
+
+        changes = getattr(objective, "changes_at", ())
+        take_step = Replay(advance, optimiser, changes) if replaying else advance
         saved_at = time.monotonic()
         steps = range(start, recipe.steps)
         with progress_bar(steps, progress if leading else None, recipe.steps, start) as bar:
             for step in bar:
-                for group in optimiser.param_groups:
-                    group["lr"] = recipe.learning_rate * group["scale"] * recipe.schedule(step)
-                batch = draw(step)
-                with torch.autocast(device.type, torch.bfloat16, enabled=recipe.mixed_precision):
-                    loss = forward(*batch)
-                optimiser.zero_grad()
-                loss.backward()
-                optimiser.step()
-                losses[step] = loss.detach()
+                set_rates(step)
+                losses[step] = take_step(step)
 
                 done = step + 1
                 if done % _CHECK_EVERY and done < recipe.steps:
                     continue
                 if not losses.isfinite().all():
                     raise HodError(f"Training diverged by step {done}. Lower the learning rate.")
-                bar.set_postfix(loss=loss.item(), refresh=False)
+                bar.set_postfix(loss=losses[step].item(), refresh=False)
                 due = done == recipe.steps or time.monotonic() - saved_at > _SAVE_EVERY
                 if checkpoint and leading and due:
                     checkpoint.save(asdict(recipe), objective, optimiser, losses[:done])
                     saved_at = time.monotonic()
     objective.eval()
     return losses.tolist()
+
+
+def _rate_setter(
+    optimiser: torch.optim.Optimizer, recipe: Recipe, device: torch.device | None
+) -> Callable[[int], object]:
+    """With a `device` the rates are kept there, because a recorded step would freeze a float."""
+    peaks = [recipe.learning_rate * group["scale"] for group in optimiser.param_groups]
+
+    def assign(rates: Iterable[float | Tensor]) -> None:
+        for group, rate in zip(optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    if device is None:
+        return lambda step: assign(peak * recipe.schedule(step) for peak in peaks)
+    highest, current = (torch.tensor(peaks, device=device) for _ in range(2))
+    assign(current)
+    return lambda step: torch.mul(highest, recipe.schedule(step), out=current)
 
 
 def _optimiser(

@@ -15,6 +15,8 @@ HeadT = TypeVar("HeadT", bound=Head)
 class Objective(nn.Module, Generic[HeadT]):
     """An encoder and a head, with a loss on the batch of all processes together."""
 
+    changes_at: tuple[int, ...] = ()  # the steps at which the loss takes another form
+
     def __init__(self, encoder: nn.Module, head: HeadT) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head

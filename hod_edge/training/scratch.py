@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ STEPS, BATCH, SIGMA = 20_000, 256, 0.01
 # The paper gives no head, temperature or initial curvature. Its optimiser settings are those of
 # MERU (Desai et al. 2023), so these are too.
 TEMPERATURE = 0.07
-_MAX_RADIUS = 8.0  # the paper has no bound; beyond this one float32 cannot tell neighbours apart
+MAX_RADIUS = 8.0  # the paper has no bound; beyond this one float32 cannot tell neighbours apart
 _MEAN, _STD = 0.5, 0.25
 INPUTS = {"mean": (_MEAN,) * 3, "std": (_STD,) * 3}
 _SMALL_IMAGE = 64  # pixels a side
@@ -98,7 +99,7 @@ def hod_objective(
 ) -> Contrastive[LorentzHead]:
     """A linear Lorentz head on `width` features, under Eq. 7, or with `alpha` under Eq. 14."""
     head = LorentzHead(
-        width, dim, hidden=0, learn_scale=True, learn_curvature=True, max_radius=_MAX_RADIUS
+        width, dim, hidden=0, learn_scale=True, learn_curvature=True, max_radius=MAX_RADIUS
     )
     if not alpha:
         return Contrastive(encoder, head, temperature)
@@ -137,18 +138,20 @@ def train_on_images(
 ) -> None:
     """Train on a GPU if there is one, and across processes under torchrun."""
     with process_group() as device, torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        pixels = torch.as_tensor(images, device=device)
-
-        def views(indices: Tensor) -> Tensor:
-            draws = torch.rand(len(indices), DRAWS_PER_VIEW, device=device)
-            return augment(to_float(pixels[shard(indices)]), shard(draws))
-
+        views = partial(augmented_views, torch.as_tensor(images, device=device))
         targets = torch.as_tensor(classes, device=device)
+        recipe = replace(recipe, mixed_precision=has_bfloat16(device))
         train_on_views(objective, views, targets, batch, recipe, **options)
 
 
+def augmented_views(pixels: Tensor, indices: Tensor) -> Tensor:
+    """This process's share of the papers' views, one for each index into the uint8 `pixels`."""
+    draws = torch.rand(len(indices), DRAWS_PER_VIEW, device=pixels.device)
+    return augment(to_float(pixels[shard(indices)]), shard(draws))
+
+
 def train_on_views(
-    objective: Objective,
+    objective: nn.Module,
     views: Callable[[Tensor], Tensor],
     classes: Tensor,
     batch: int,
@@ -168,7 +171,6 @@ def train_on_views(
         indices = torch.randint(len(classes), (batch,), device=device).repeat_interleave(2)
         return views(indices), shard(classes[indices]), step
 
-    recipe = replace(recipe, mixed_precision=has_bfloat16(device))
     train(objective.to(device), draw, recipe, **options)
 
 

@@ -31,7 +31,7 @@ def synthesise(tangents: Tensor, sigma: float, c: Tensor | float) -> tuple[Tenso
     """
     count = max(len(tangents) // _ROWS_PER_SEED, 1)
     seed_lengths, seeds = geometry.norm(tangents).topk(count, largest=False)
-    candidates = wrapped_gaussian(tangents[seeds], sigma, _CANDIDATES, c)
+    candidates = wrapped_gaussian(tangents.index_select(0, seeds), sigma, _CANDIDATES, c)
     lengths = geometry.norm(candidates)
     lengths, kept = lengths.masked_fill(lengths >= seed_lengths[:, None], -1).topk(_KEPT)
     return candidates.take_along_dim(kept[..., None], 1).flatten(0, 1), lengths.flatten() >= 0
@@ -69,6 +69,7 @@ class ContrastiveWithOutliers(Contrastive[LorentzHead]):
         super().__init__(encoder, head, temperature)
         self.boundary = Hyperplanes(dim, 1)
         self.alpha, self.sigma, self.start = alpha, sigma, start
+        self.changes_at = (start,)
 
     def loss(self, features: Tensor, labels: Tensor, step: int) -> Tensor:
         tangents, c = self.head(features), self.head.curvature()

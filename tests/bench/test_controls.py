@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from study.controls import EuclideanHead, SphericalHead
+from study.controls import CurvedHead, EuclideanHead, SphericalHead
 
 from hod_edge.training.losses import contrastive_loss
 
@@ -13,7 +13,7 @@ def test_the_controls_measure_straight_lines_and_great_circles():
     assert arcs.tolist() == pytest.approx([np.pi / 2, np.pi], abs=0.005)
 
 
-@pytest.mark.parametrize("kind", [EuclideanHead, SphericalHead])
+@pytest.mark.parametrize("kind", [CurvedHead, EuclideanHead, SphericalHead])
 @pytest.mark.parametrize(
     "labels", [[0, 0, 1, 1, 1], [0, 1, 2, 3, 4]], ids=["pairs", "no positives"]
 )

@@ -39,6 +39,15 @@ def test_each_queue_holds_the_latest_features_of_its_class():
     assert npos.queues[..., 0].tolist() == [[4, 2, 3], [-1, -2, 0]]
 
 
+def test_a_class_gives_outliers_once_its_queue_is_full():
+    npos = Npos(None, SphericalHead(4, 2), 0.1, dim=2, classes=2, width=4, start=0, sizes=SIZES)
+    labels, counts = torch.tensor([0] * 60 + [1] * 30), []
+    for step in range(4):
+        npos.loss(torch.randn(90, 4), labels, step)
+        counts.append(npos.synthesised.item())
+    assert counts == [0, 20, 40, 80]
+
+
 def test_outliers_lie_beyond_the_edge_of_their_own_class():
     queues = torch.eye(2, 16)[:, None] + 0.1 * torch.randn(2, 100, 16)
     outliers = synthesise(queues, SIZES)

@@ -1,141 +1,176 @@
 import json
-import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import dimensions
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
-from study import cache, networks
-from study.experiments import PRESETS
-from study.figures import Results
+from study import cache, jobs
+from study.benchmarks import Limits, Sources, load_benchmark
 from study.measure import measure_knn
-from study.splits import Sources, load_splits
+from study.results import Results
+from study.search import Search, chosen, setting_at
+from study.tables import report
 
 from hod_edge import HodError
 
-BENCH = Path(__file__).parents[2] / "bench"
+QUICK = "--known cifar10 --dim 2 --dim 4 --seeds 2 --steps 3 --batch 4"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, training, known, unknown):
     """Fashion-MNIST under the file names of the CIFAR-10 benchmark."""
     folder = tmp_path_factory.mktemp("benchmark")
-    np.savez(folder / "cifar10_train.npz", images=training[0][:250], labels=training[1][:250])
-    np.savez(folder / "cifar10_test.npz", images=known[0][:60], labels=known[1][:60])
-    noise = np.random.default_rng(0).integers(0, 256, (10, 28, 28), np.uint8)
+    np.savez(folder / "cifar10_train.npz", images=training[0][:100], labels=training[1][:100])
+    np.savez(folder / "cifar10_test.npz", images=known[0][:20], labels=known[1][:20])
+    noise = np.random.default_rng(0).integers(0, 256, (5, 28, 28), np.uint8)
     for name in ("textures", "places", "svhn", "mnist"):
         np.savez(folder / f"{name}.npz", images=noise)
     for place, name in enumerate(["tin_val", "cifar100_sample", "tin_cifar10"]):
-        np.savez(folder / f"{name}.npz", images=unknown[0][place::3][:20])
+        np.savez(folder / f"{name}.npz", images=unknown[0][place::3][:10])
     return folder
 
 
-def sources(folder, *far):
-    names = ("cifar10_train", "cifar10_test", "tin_val", "tin_cifar10", *far)
-    train, test, validation, near, *far = (folder / f"{name}.npz" for name in names)
-    return Sources(train, test, validation, [near], far)
+def sources(folder, *far, validation="tin_val"):
+    names = ("cifar10_train", "cifar10_test", "tin_cifar10", *far)
+    train, test, near, *far = (folder / f"{name}.npz" for name in names)
+    return Sources(train, test, validation and folder / f"{validation}.npz", [near], far, size=8)
 
 
-@pytest.fixture
-def study(tmp_path):
-    main = runpy.run_path(str(BENCH / "dimensions.py"))["main"]
-
-    def run(options, *paths):
-        folders = ["--cache", tmp_path / "cache", "--output", tmp_path]
-        arguments = [*options.split(), *map(str, [*paths, *folders])]
-        return CliRunner().invoke(main, arguments, catch_exceptions=False)
-
-    return run
+def arguments(output, options, *paths):
+    return [*options.split(), *map(str, [*paths, "--cache", output / "cache", "--output", output])]
 
 
-def read_rows(path):
-    rows = json.loads(path.read_text())["rows"]
-    return [{key: value for key, value in row.items() if key != "search_us"} for row in rows]
+def study(*given):
+    return CliRunner().invoke(dimensions.main, arguments(*given), catch_exceptions=False)
 
 
-def test_the_frozen_study_measures_every_line_and_resumes(study, folder, tmp_path, monkeypatch):
-    options = "--known cifar10 --method hod --method npos --dim 2 --seeds 2 --steps 10 --data"
-    assert study(options, folder).exit_code == 0
-    rows = read_rows(tmp_path / "frozen-cifar10.json")
-    lines = {row["line"]: row for row in rows}
-    assert lines.keys() == {
-        *("knn", "mahalanobis", "rmd", "novelty", "npos", "npos-features", "npos+novelty"),
-        *("hod", "hod-energy", "hod-softmax", "hod-origin", "hod+novelty"),
-    }
-    assert lines["knn"]["auroc"]["svhn"] > 95 and lines["knn"]["accuracy"] > 60
-    assert lines["hod+novelty"]["auroc"]["svhn"] > lines["hod"]["auroc"]["svhn"]
-    assert lines["hod"]["bytes"] == 4 * (961 * 256 + 256 * 2 + 200 * 2)  # neck, head, bank
-    for plot in ("frozen", "frozen-novelty", "frozen-disk"):
-        assert np.asarray(Image.open(tmp_path / f"dimensions-{plot}.png")).std() > 10
+def test_figures_repeat_in_other_processes_and_come_back_from_the_cache(
+    folder, tmp_path, monkeypatch
+):
+    options = f"{QUICK} --preset paper --backbone resnet18-slim --data"
+    here, there, name = tmp_path / "here", tmp_path / "there", "paper-cifar10.json"
+    assert study(here, options, folder).exit_code == 0
+    command = [sys.executable, dimensions.__file__, *arguments(there, options, folder)]
+    subprocess.run([*command, "--jobs", "2"], check=True, timeout=300)
+    first = (here / name).read_text()
+    assert first == (there / name).read_text()
+    results = Results.read(here / name)
+    assert results.lines == ["npos", "npos-features", "hod"] + [
+        f"hod-{score}" for score in ("energy", "softmax", "origin")
+    ]
+    assert len({json.dumps(row["auroc"]) for row in results.cell("hod", 2)}) == 2
+    for plot in ("paper", "paper-cifar10-disk"):
+        assert np.asarray(Image.open(here / f"dimensions-{plot}.png")).std() > 10
 
-    monkeypatch.delattr(networks.Networks, "_train")
-    monkeypatch.delattr(networks, "pooled_features")
-    study(options, folder)
-    assert read_rows(tmp_path / "frozen-cifar10.json") == rows
+    monkeypatch.delattr(jobs.Job, "figures")
+    study(here, options, folder)
+    assert (here / name).read_text() == first
+    (there / "paper-cifar10.md").unlink()
+    study(there, "--preset paper --redraw")
+    assert (there / "paper-cifar10.md").read_text("utf-8") == report(results)
 
 
-def test_from_scratch_on_any_data(study, folder, tmp_path, training_folder):
-    options = "--preset short --method cider --dim 3 --steps 20 --batch 16 --size 16"
+def test_fine_tuning_on_any_data_uses_what_its_search_chose(folder, tmp_path):
     data = sources(folder, "svhn")
-    paths = ["--train", training_folder, "--test", data.test, "--validation", data.validation]
-    study(options, *paths, "--near", *data.near, "--far", *data.far)
-    (row,) = read_rows(tmp_path / f"short-{training_folder.name}.json")
-    assert row["auroc"].keys() == {"tin_cifar10", "svhn"}
-    assert row["accuracy"] > 30
+    options = "--method npos --dim 2 --tuned-dim 2 --widenings 0 --seeds 1 --steps 3 --batch 4"
+    paths = ["--train", data.train, "--test", data.test, "--near", *data.near, "--far", *data.far]
+    study(tmp_path, f"{options} --input-size 32", *paths)
+    results = Results.read(tmp_path / "end-to-end-cifar10_train.json")
+    ((search,), (row,)) = results.searches, results.cell("npos", 2)
+    *point, _ = max(search["trials"], key=lambda trial: trial[-1])
+    assert len({trial[-1] for trial in search["trials"]}) > 1
+    assert vars(setting_at(2, point)).items() <= row.items()
+    assert search["on_edge"] == (point != [0, 0])
+
+
+def test_a_search_widens_until_its_best_point_is_enclosed():
+    search, rounds = Search(8), 0
+    while search.on_edge:
+        search.areas |= {(x, y): -((x - 3) ** 2) - (y + 1) ** 2 for x, y in search.next_points()}
+        rounds += 1
+    assert search.best == (3, -1)
+    assert {(2, -1), (4, -1), (3, 0), (3, -2)} <= search.areas.keys()
+    assert len(search.areas) == 2 + 3 * rounds
+
+
+def test_dimensions_between_two_searches_get_a_setting_between_theirs():
+    searches = [Search(2, {(2, 0): 1}), Search(8, {(0, -2): 1})]
+    expected = [setting_at(2, (2, 0)), setting_at(4, (1, -1)), setting_at(64, (0, -2))]
+    assert [chosen(searches, dim) for dim in (2, 4, 64)] == expected
 
 
 @pytest.mark.parametrize(
-    ("file", "kept"),
+    ("file", "addition", "kept"),
     [
-        ("study/npos.py", False),
-        ("hod_edge/training/losses.py", False),
-        ("hod_edge/native/search/lorentz.h", False),
-        ("study/figures.py", True),
+        ("study/npos.py", "changed = 1", False),
+        ("hod_edge/training/losses.py", "changed = 1", False),
+        ("hod_edge/geometry.py", "changed = 1", False),
+        ("hod_edge/native/search/lorentz.h", "changed", False),
+        ("study/npos.py", "# a comment", True),
+        ("study/figures.py", "changed = 1", True),
+        ("hod_edge/serve/server.py", "changed = 1", True),
     ],
 )
-def test_a_change_to_the_code_empties_the_cache(folder, tmp_path, monkeypatch, file, kept):
-    copies = [shutil.copytree(source, tmp_path / source.name) for source in cache.SOURCE_FOLDERS]
-    monkeypatch.setattr(cache, "SOURCE_FOLDERS", copies)
-    splits = load_splits(sources(folder, "svhn"), 8)
-
-    def cached(value):
-        return networks.Networks(PRESETS["short"], splits, tmp_path).cache.json(
-            "key", lambda: value
-        )
-
-    assert cached("before") == cached("again") == "before"
+def test_the_cache_knows_the_code_that_filled_it(tmp_path, monkeypatch, file, addition, kept):
+    copies = {name: shutil.copytree(path, tmp_path / name) for name, path in cache.PACKAGES.items()}
+    monkeypatch.setattr(cache, "PACKAGES", copies)
+    cache.Cache.under(tmp_path, cache.provenance()).write("key", "before")
     with (tmp_path / file).open("a") as source:
-        source.write("changed")
-    assert cached("after") == ("before" if kept else "after")
+        source.write(addition)
+    found = cache.Cache.under(tmp_path, cache.provenance()).read("key")
+    assert found == ("before" if kept else None)
 
 
-def test_missing_data_is_explained(study, tmp_path):
-    assert "Give --data" in study("--train x").output
-    assert "cifar10_train.npz does not exist" in study("--data", tmp_path).output
+def test_missing_input_is_explained(tmp_path):
+    assert "Give --data" in study(tmp_path, "--train x").output
+    assert "train does not exist" in study(tmp_path, "--data", tmp_path).output
+    assert "holds no results" in study(tmp_path, "--redraw").output
+    with pytest.raises(HodError, match="does not hold results"):
+        Results.read(Path(__file__))
 
 
-def test_held_out_images_are_not_trained_on_and_test_sets_choose_nothing(folder):
-    splits = load_splits(sources(folder, "svhn"), 8, train_limit=150, test_limit=40)
-    assert list(splits.sizes.values()) == [150, 50, 20, 40, 20, 10]
+@pytest.mark.parametrize("validation", ["tin_val", None])
+def test_tuning_sees_no_reported_image_and_trains_on_none_that_it_scores(folder, validation):
+    benchmark = load_benchmark(sources(folder, "svhn", validation=validation), Limits())
+    tuning, reported = benchmark.tuning, benchmark.reported
+    parts = [set(map(bytes, tuning.images[part])) for part in tuning.slices.values()]
+    parts.append(set(map(bytes, reported.images[reported.slices["test"].start :])))
+    assert all(parts) and len(set.union(*parts)) == sum(map(len, parts))
+    assert (tuning.train_labels.max() < reported.train_labels.max()) == (validation is None)
+
+
+def test_test_sets_choose_nothing(folder):
+    splits = load_benchmark(sources(folder, "svhn"), Limits(train=60, test=15)).reported
+    assert list(splits.sizes.values()) == [60, 20, 10, 15, 10, 5]
     points = splits.images.reshape(len(splits.images), -1).astype(np.float32)
-    bank, held_out, _ = splits.for_tuning(points)
-    assert not set(map(bytes, bank)) & set(map(bytes, held_out))
-
-    before = measure_knn(splits, points, 0.0)
+    before = measure_knn(splits, points, 0.0)[0]
     points[splits.slices["test"].start :] = 0
-    after = measure_knn(splits, points, 0.0)
-    assert (after["k"], after["validation_auroc"]) == (before["k"], before["validation_auroc"])
+    after = measure_knn(splits, points, 0.0)[0]
+    assert after["validation_auroc"] == before["validation_auroc"]
     assert after["auroc"]["svhn"] == 50 < before["auroc"]["svhn"]
 
 
 def test_two_sets_cannot_share_a_name(folder):
     with pytest.raises(HodError, match="Two sets"):
-        load_splits(sources(folder, "svhn", "svhn"), 8)
+        load_benchmark(sources(folder, "svhn", "svhn"), Limits())
 
 
-def test_sets_are_averaged_within_a_seed_before_the_spread_is_taken():
-    seeds = [{"auroc": {"a": 10, "b": 30, "c": 99}}, {"auroc": {"a": 40, "b": 20, "c": 99}}]
-    summary = Results(["a", "b"], ["c"], seeds).summary(seeds, "auroc", "near")
-    assert summary == pytest.approx((25, 50**0.5))
+def test_differences_are_paired_by_seed_and_only_clear_ones_win():
+    def rows(line, dim, rates):
+        for seed, rate in enumerate(rates):
+            sets = {"a": rate - 5, "b": rate + 5, "c": 100 - rate}
+            figures = dict.fromkeys(("miss_rate", "false_alarm_rate", "auroc"), sets)
+            yield {"line": line, "dim": dim, "seed": seed} | figures
+
+    listed = [*rows("hod", 2, (10, 40, 70)), *rows("npos", 2, (19, 50, 81))]
+    listed += [*rows("hod", 4, (10, 40, 70)), *rows("npos", 4, (40, 50, 60))]
+    results = Results({"kinds": {"near": ["a", "b"], "far": ["c"]}}, [], listed)
+    assert results.summary("hod", 2, "auroc", "near") == pytest.approx((40, 30))
+    gap = results.difference("hod", "npos", 2, "miss_rate", "near")
+    assert gap == pytest.approx((-10, 4.303 / 3**0.5), abs=1e-3)
+    assert "| hod | npos | near | 2 | none |\n| hod | npos | far | none | 2 |" in report(results)

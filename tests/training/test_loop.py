@@ -7,6 +7,8 @@ from hod_edge.training import loop
 from hod_edge.training.checkpoint import Checkpoint
 from hod_edge.training.loop import Recipe, seeded, train
 
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
 
 class Regression(nn.Module):
     def __init__(self):
@@ -36,6 +38,35 @@ def test_learns_alike_every_time_and_leaves_the_callers_generator(optimiser, mix
     assert losses[-1] < losses[0] / 100
     assert losses == train(Regression(), draw, recipe)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
+def test_rates_kept_in_a_tensor_train_as_floats_do(optimiser, monkeypatch):
+    recipe, setter = Recipe(30, optimiser, 0.02, warmup=5), loop._rate_setter
+    options = {"learning_rate_scales": {"first.": 0.1}}
+    expected = train(Regression(), draw, recipe, **options)
+    monkeypatch.setattr(loop, "_rate_setter", lambda *some: setter(*some[:2], torch.device("cpu")))
+    assert train(Regression(), draw, recipe, **options) == pytest.approx(expected, rel=1e-3)
+
+
+class Doubling(Regression):
+    changes_at = (10,)
+
+    def forward(self, inputs, step):
+        return super().forward(inputs) * (1 if step < 10 else 2)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
+def test_a_cuda_graph_learns_what_plain_steps_do(device, optimiser):
+    def losses(cuda_graph):
+        def draw_there(step):
+            return torch.randn(16, 3, device=device), step
+
+        recipe = Recipe(30, optimiser, 0.01, warmup=5)
+        return train(Doubling().to(device), draw_there, recipe, cuda_graph=cuda_graph)
+
+    assert losses(True) == pytest.approx(losses(False), rel=1e-3)
 
 
 def test_rates_are_scaled_by_name():
