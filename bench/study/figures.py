@@ -56,7 +56,7 @@ def plot_disks(results: Results, path: Path) -> None:
     if not (rows := [row for row in results.rows if "disk" in row]):
         return
     figure = Figure((12, 4.3 * len(rows)), layout="constrained")
-    sets = {"known, by class": []} | {f"{k} unknowns": results.about["kinds"][k] for k in KINDS}
+    sets = {"known, by class": ()} | {f"{k} unknowns": results.about["kinds"][k] for k in KINDS}
     for row, panels in zip(rows, figure.subplots(len(rows), 3, squeeze=False), strict=True):
         disk = {name: np.array(values) for name, values in row["disk"].items()}
         for axes, (heading, names) in zip(panels, sets.items(), strict=True):

@@ -24,6 +24,7 @@ METRICS = {
     "false_alarm_rate": metrics.false_alarm_rate,
     "auroc": metrics.auroc,
 }
+_DIVERGED = 1e5  # a coordinate that no trained head gives
 _DISK_POINTS = 500  # of each set
 
 
@@ -32,7 +33,7 @@ def measure(method: str, trained: Objective, features: Tensor, splits: Splits) -
     bank = splits.slices["train"]
     points, curvature = embed(trained.head, features, bank)
     figures: Figures = {}
-    if not np.isfinite(points).all():  # counts as a detector that accepts everything
+    if not (np.abs(points) < _DIVERGED).all():  # counts as a detector that accepts everything
         points, features, curvature = np.zeros_like(points), torch.zeros_like(features), 0.0
         figures["diverged"] = True
     lines = figures["lines"] = {method: measure_knn(splits, points, curvature)}
