@@ -14,15 +14,16 @@ find_package(Threads REQUIRED)
 # Everything but the bindings: plain C++, so it cross-compiles without Python.
 add_library(core STATIC
   hod_edge/native/resize/resize.cpp hod_edge/native/isa.cpp
-  hod_edge/native/search/index.cpp hod_edge/native/search/order.cpp)
-target_compile_options(core PRIVATE -Wall -Wextra)
+  hod_edge/native/search/index.cpp hod_edge/native/search/order.cpp
+  hod_edge/native/search/coarse_rows.cpp)
+target_compile_options(core PRIVATE -Wall -Wextra -fopenmp-simd)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # The hot loops are compiled once per instruction set, and native/isa.h picks one at run time.
 function(add_loops isa)
   add_library(${isa} OBJECT hod_edge/native/resize/resize_loops.cpp hod_edge/native/search/scan_loops.cpp)
   target_compile_definitions(${isa} PRIVATE HOD_ISA=${isa})
-  target_compile_options(${isa} PRIVATE -Wall -Wextra -ffp-contract=fast ${ARGN})
+  target_compile_options(${isa} PRIVATE -Wall -Wextra -fopenmp-simd -ffp-contract=fast ${ARGN})
   target_sources(core PRIVATE $<TARGET_OBJECTS:${isa}>)
 endfunction()
 

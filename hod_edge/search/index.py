@@ -70,7 +70,10 @@ class LorentzIndex:
 
     @property
     def nbytes(self) -> int:
-        """Every byte that a search may read, padding and block bounds included."""
+        """The bank's bytes, padding and block bounds included.
+
+        A batch with k = 1 may make the CPU keep a quarter more, for the rows rounded to bytes.
+        """
         return (self._cuda or self._cpu).nbytes
 
     def search(

@@ -126,7 +126,7 @@ int main() {
   for (int isa = 0; isa <= int(hod::best_isa()); ++isa) {
     hod::limit_isa(hod::Isa(isa));
     for (size_t count : {1, 63, 65, 4200})
-      for (int dim : {1, 2, 33})
+      for (int dim : {1, 2, 16, 33})
         for (size_t k : {size_t(1), 1 + count / 20, count})
           check(search_is_exact(count, dim, k), "search");
     for (int channels : {1, 3, 4})

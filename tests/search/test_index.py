@@ -117,6 +117,23 @@ class TestExactness:
         for k in (1, 10, 200):
             assert np.array_equal(index.search(queries, k)[0], everything[:, :k])
 
+    @pytest.mark.parametrize("kind", KINDS)
+    @pytest.mark.parametrize(("dim", "radius"), [(16, 0.5), (17, 6), (64, 1e-15), (256, 3)])
+    def test_rounding_rows_to_bytes_loses_nothing(self, kind, dim, radius):
+        """A batch with k = 1 goes through the bytes, and one with k = 2 does not."""
+        tangents = np.float32(radius) * points(kind, 700, dim)
+        index, near = LorentzIndex(tangents[:-35] / 2), tangents[-67:] / 2
+        for queries in (near, -near, 1.5 * near, 5 * near, points("spread", 67, dim, seed=1)):
+            distances, rows = index.search(queries, 1)
+            expected, expected_rows = index.search(queries, 2)
+            assert np.array_equal(distances[:, 0], expected[:, 0])
+            distinct = expected[:, 0] < expected[:, 1]  # or two keys may round to one distance
+            assert np.array_equal(rows[distinct, 0], expected_rows[distinct, 0])
+
+    def test_a_tie_among_rounded_rows_goes_to_the_lowest(self):
+        bank = np.tile(points("spread", 20, 32), (50, 1))
+        assert LorentzIndex(bank).search(bank[:20], 1)[1].ravel().tolist() == list(range(20))
+
     def test_ties_go_to_the_lowest_rows(self):
         bank = np.tile(3 * points("spread", 5, 4), (1000, 1))
         distances, rows = LorentzIndex(bank).search(bank[:5], 70)

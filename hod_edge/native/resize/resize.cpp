@@ -59,7 +59,7 @@ void resize(const Image<Sample>& image, int height, int width, uint8_t* out) {
   ResizePlan& plan = workspace.plan;
   plan.row_step = image.row_step, plan.pixel_step = image.pixel_step;
   plan.channel_step = image.channel_step, plan.levels = image.levels;
-  plan.first_pixel = plan.blended + first_pixel;
+  plan.first_pixel = first_pixel;
   with_active_isa([&](auto isa) { resize_loops<isa.value>(plan, top_run, out); });
 }
 
@@ -73,7 +73,7 @@ void resize(const YuvImage& image, int height, int width, uint8_t* out) {
   Workspace workspace(make_axis(image.height, height), make_axis(image.width, width), run_length);
   ResizePlan& plan = workspace.plan;
   plan.row_step = run_length, plan.pixel_step = 3, plan.channel_step = 1;
-  plan.first_pixel = packed.data() + 3 * (image.left % 2);
+  plan.first_pixel = 3 * (image.left % 2);
   with_active_isa([&](auto isa) {
     resize_yuv_loops<isa.value>(plan, image, band.data(), packed.data(), out);
   });

@@ -49,10 +49,10 @@ struct ResizePlan {
   Levels levels;
   size_t run_length;
   const Taps* taps_across;
-  int32_t* blended;            // scratch: one run, and room to read a whole vector at its end
-  const int32_t* first_pixel;  // the leftmost pixel's lowest sample in the blended run
-  uint16_t* body_sums;         // scratch: one run
-  void* pixel_sums;            // scratch: 3 * width + 1 sums of up to 64 bits
+  ptrdiff_t first_pixel;  // the place of the leftmost pixel's lowest sample in a run
+  void* blended;          // scratch: one run of up to 32 bits, and room to read a vector at its end
+  uint16_t* body_sums;    // scratch: one run
+  void* pixel_sums;       // scratch: 3 * width + 1 sums of up to 64 bits
 };
 
 template <Isa, class Sample>
@@ -60,7 +60,7 @@ void resize_loops(const ResizePlan& plan, const Sample* top_run, uint8_t* out);
 
 // `band` is scratch for the runs of RGB that one output row needs, and `packed` for one blended run.
 template <Isa>
-void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* band, int32_t* packed,
+void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* band, void* packed,
                       uint8_t* out);
 
 }  // namespace hod

@@ -32,12 +32,12 @@ void sum_rows(const Sample* run, int rows, ptrdiff_t step, size_t length, Levels
   for (; row < rows; row += 4) add_rows<4, false>(run + row * step, step, length, levels, sums);
 }
 
-template <class Sample>
-void blend_rows(const ResizePlan& plan, const Sample* top_run, Taps taps) {
+template <class Sample, class Blend>
+void blend_rows(const ResizePlan& plan, const Sample* top_run, Taps taps,
+                Blend* __restrict blended) {
   const size_t length = plan.run_length;
   const Sample* __restrict first = top_run + taps.first * plan.row_step;
   const Sample* __restrict last = top_run + taps.last * plan.row_step;
-  int32_t* __restrict blended = plan.blended;
   // No weight exceeds twice the output size, and saying so allows 16-bit multiplies.
   const uint16_t head = taps.head, body = taps.body, tail = taps.tail;
   const Levels levels = plan.levels;
@@ -73,10 +73,10 @@ Lookahead rows_after(const ResizePlan& plan, const Sample* top_run, Taps taps) {
           (bytes + per_pixel - 1) / per_pixel};
 }
 
-template <class Sum, int kChannelStep>
-void blend_pixels(const ResizePlan plan, Lookahead next_rows, uint8_t* __restrict out) {
+template <class Blend, class Sum, int kChannelStep>
+void blend_pixels(const ResizePlan plan, const Blend* run, Lookahead next_rows,
+                  uint8_t* __restrict out) {
   // Three channels, and a fourth lane that holds whatever follows them.
-  typedef int32_t Samples __attribute__((vector_size(4 * sizeof(int32_t))));
   typedef Sum Pixel __attribute__((vector_size(4 * sizeof(Sum))));
   constexpr int kRed = kChannelStep < 0 ? 2 : 0;
 
@@ -85,15 +85,15 @@ void blend_pixels(const ResizePlan plan, Lookahead next_rows, uint8_t* __restric
   for (int x = 0; x < size; ++x) {
     next_rows.advance();
     const Taps taps = plan.taps_across[x];
-    const int32_t* at = plan.first_pixel + taps.first * plan.pixel_step;
-    const int32_t* last = plan.first_pixel + taps.last * plan.pixel_step;
-    Pixel sum = Sum(taps.head) * __builtin_convertvector(load<Samples>(at), Pixel) +
-                Sum(taps.tail) * __builtin_convertvector(load<Samples>(last), Pixel);
+    const Blend* at = run + plan.first_pixel + taps.first * plan.pixel_step;
+    const Blend* last = run + plan.first_pixel + taps.last * plan.pixel_step;
+    Pixel sum = Sum(taps.head) * __builtin_convertvector(load_four(at), Pixel) +
+                Sum(taps.tail) * __builtin_convertvector(load_four(last), Pixel);
     if (int between = taps.last - taps.first - 1; between > 0) {
       Pixel body = {};
 #pragma GCC unroll 4
       for (; between > 0; --between)
-        body += __builtin_convertvector(load<Samples>(at += plan.pixel_step), Pixel);
+        body += __builtin_convertvector(load_four(at += plan.pixel_step), Pixel);
       sum += Sum(taps.body) * body;
     }
     const Pixel rgb = {sum[kRed], sum[kRed + kChannelStep], sum[kRed + 2 * kChannelStep], sum[3]};
@@ -103,33 +103,40 @@ void blend_pixels(const ResizePlan plan, Lookahead next_rows, uint8_t* __restric
   for (int i = 0; i < 3 * size; ++i) out[i] = rounded_mean(sums[i], total);
 }
 
-template <class Sum>
+template <class Blend, class Sum>
 auto pixel_blender(int channel_step) {
-  if (channel_step == 0) return blend_pixels<Sum, 0>;
-  return channel_step > 0 ? blend_pixels<Sum, 1> : blend_pixels<Sum, -1>;
+  if (channel_step == 0) return blend_pixels<Blend, Sum, 0>;
+  return channel_step > 0 ? blend_pixels<Blend, Sum, 1> : blend_pixels<Blend, Sum, -1>;
 }
 
+// Calls `run` with the blended run in the narrowest type that holds it, and its pixel blender.
 // A double holds whole numbers exactly too, and multiplies faster than a 64-bit integer.
-auto pixel_blender(const ResizePlan& plan) {
-  const bool fits_32_bits = 255LL * plan.down.total * plan.across.total <= INT32_MAX;
-  return fits_32_bits ? pixel_blender<int32_t>(plan.channel_step)
-                      : pixel_blender<double>(plan.channel_step);
+template <class Run>
+void with_blender(const ResizePlan& plan, Run run) {
+  const int64_t most_blended = 255LL * plan.down.total;
+  if (most_blended * plan.across.total > INT32_MAX)
+    run(static_cast<int32_t*>(plan.blended), pixel_blender<int32_t, double>(plan.channel_step));
+  else if (most_blended > UINT16_MAX)
+    run(static_cast<int32_t*>(plan.blended), pixel_blender<int32_t, int32_t>(plan.channel_step));
+  else
+    run(static_cast<uint16_t*>(plan.blended), pixel_blender<uint16_t, int32_t>(plan.channel_step));
 }
 
 }  // namespace
 
 template <Isa, class Sample>
 void resize_loops(const ResizePlan& plan, const Sample* top_run, uint8_t* out) {
-  const auto blend = pixel_blender(plan);
-  for (int y = 0; y < plan.down.target; ++y, out += 3 * plan.across.target) {
-    const Taps taps = taps_at(plan.down, y);
-    blend_rows(plan, top_run, taps);
-    blend(plan, rows_after(plan, top_run, taps), out);
-  }
+  with_blender(plan, [&](auto* blended, auto blend) {
+    for (int y = 0; y < plan.down.target; ++y, out += 3 * plan.across.target) {
+      const Taps taps = taps_at(plan.down, y);
+      blend_rows(plan, top_run, taps, blended);
+      blend(plan, blended, rows_after(plan, top_run, taps), out);
+    }
+  });
 }
 
 template <Isa>
-void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* band, int32_t* packed,
+void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* band, void* packed,
                       uint8_t* out) {
   const ptrdiff_t run = plan.run_length, third = run / 6, row_bytes = 3 * plan.across.target;
   if (plan.down.target == image.height && plan.across.target == image.width) {
@@ -140,21 +147,23 @@ void resize_yuv_loops(const ResizePlan& plan, const YuvImage& image, uint8_t* ba
     }
     return;
   }
-  const auto blend = pixel_blender(plan);
-  int first = 0, end = 0;  // of the rows in the band
-  for (int y = 0; y < plan.down.target; ++y, out += row_bytes) {
-    const Taps taps = taps_at(plan.down, y);
-    // Neighbouring output rows share source rows, which are converted once.
-    __builtin_memmove(band, band + (taps.first - first) * run, (end - taps.first) * run);
-    for (first = taps.first; end <= taps.last; ++end)
-      convert_row(image, end, third, band + (end - first) * run);
-    blend_rows(plan, band, {0, taps.last - first, taps.head, taps.body, taps.tail});
-    interleave(plan.blended, third, packed);
-    blend(plan, {}, out);
-  }
+  with_blender(plan, [&](auto* blended, auto blend) {
+    const auto pixels = static_cast<decltype(blended)>(packed);
+    int first = 0, end = 0;  // of the rows in the band
+    for (int y = 0; y < plan.down.target; ++y, out += row_bytes) {
+      const Taps taps = taps_at(plan.down, y);
+      // Neighbouring output rows share source rows, which are converted once.
+      __builtin_memmove(band, band + (taps.first - first) * run, (end - taps.first) * run);
+      for (first = taps.first; end <= taps.last; ++end)
+        convert_row(image, end, third, band + (end - first) * run);
+      blend_rows(plan, band, {0, taps.last - first, taps.head, taps.body, taps.tail}, blended);
+      interleave(blended, third, pixels);
+      blend(plan, pixels, {}, out);
+    }
+  });
 }
 
-template void resize_yuv_loops<Isa::HOD_ISA>(const ResizePlan&, const YuvImage&, uint8_t*, int32_t*,
+template void resize_yuv_loops<Isa::HOD_ISA>(const ResizePlan&, const YuvImage&, uint8_t*, void*,
                                              uint8_t*);
 template void resize_loops<Isa::HOD_ISA>(const ResizePlan&, const uint8_t*, uint8_t*);
 template void resize_loops<Isa::HOD_ISA>(const ResizePlan&, const uint16_t*, uint8_t*);

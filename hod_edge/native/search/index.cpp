@@ -14,6 +14,11 @@ namespace {
 // Starting a thread costs tens of microseconds: about what scanning this many floats does.
 constexpr size_t kFloatsPerThread = 4 << 20;
 
+// Coarse rows are all visited, so they pay only where bounding spheres skip little: in many
+// dimensions, and among too few rows for a block to be tight.
+constexpr int kLeastCoarseDim = 16;
+constexpr size_t kLeastCoarseBlocks = 4, kMostCoarseBlocks = 128, kLeastCoarseQueries = 16;
+
 size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 Column padding() {
@@ -32,6 +37,7 @@ size_t Index::nbytes(size_t count, int dim) {
 Index::Index(const float* tangents, size_t count, int dim, double curvature)
     : dim_(dim),
       sqrt_curvature_(std::sqrt(curvature)),
+      count_(count),
       block_count_(divide_up(count, kBlockRows)),
       group_count_(divide_up(block_count_, kBlockRows)),
       blocks_(block_count_ * (dim + 1), padding()),
@@ -82,24 +88,37 @@ void Index::bound_block(size_t block, size_t count) {
 struct Index::Workspace {
   std::vector<float> points;
   std::vector<Neighbour> nearest;
-  std::vector<Column> centre_gaps;
+  std::vector<Column> block_gaps;
 };
 
-void Index::search_tile(const float* tangents, int count, size_t k, Workspace& workspace,
-                        float* distances, int64_t* rows) const {
+Bank Index::bank_for(size_t queries, size_t k) const {
+  Bank bank{dim_, block_count_, group_count_, blocks_.data(), rows_.data(), groups_.data(), nullptr};
+  if (k > 1 || queries < kLeastCoarseQueries || dim_ < kLeastCoarseDim || dim_ > kMostCoarseDim ||
+      block_count_ < kLeastCoarseBlocks || block_count_ > kMostCoarseBlocks)
+    return bank;
+  if (!coarse_) {
+    // Without a lock, which a fork could inherit held. Of threads that race, one's copy is kept.
+    const CoarseRows *made = new CoarseRows(bank, count_), *none = nullptr;
+    if (!coarse_.compare_exchange_strong(none, made)) delete made;
+  }
+  bank.coarse = &coarse_.load()->bank();
+  return bank;
+}
+
+void Index::search_tile(const Bank& bank, const float* tangents, int count, size_t k,
+                        Workspace& workspace, float* distances, int64_t* rows) const {
   const size_t room = shortlist_room(k);
   workspace.points.resize(size_t(count) * dim_);
   workspace.nearest.resize(count * room);
-  workspace.centre_gaps.resize(count * group_count_);
+  workspace.block_gaps.resize(count * group_count_, padding());
 
   Query queries[kTileQueries];
   float weights[kTileQueries];
   for (size_t q = 0; q < size_t(count); ++q) {
     float* point = &workspace.points[q * dim_];
     weights[q] = to_ball(tangents + q * dim_, dim_, sqrt_curvature_, point);
-    queries[q] = {point, &workspace.nearest[q * room], &workspace.centre_gaps[q * group_count_]};
+    queries[q] = {point, &workspace.nearest[q * room], &workspace.block_gaps[q * group_count_]};
   }
-  const Bank bank{dim_, block_count_, group_count_, blocks_.data(), rows_.data(), groups_.data()};
   with_active_isa([&](auto isa) { scan<isa.value>(bank, queries, count, k); });
 
   for (int q = 0; q < count; ++q) {
@@ -122,11 +141,12 @@ void Index::search(const float* tangents, size_t count, size_t k, size_t threads
   threads = std::max<size_t>(1, std::min({threads, count, worthwhile}));
   const size_t tile = std::min<size_t>(kTileQueries, divide_up(count, threads));
 
+  const Bank bank = bank_for(count, k);
   std::atomic<size_t> next{0};
   const auto work = [&] {
     Workspace workspace;
     for (size_t first; (first = next.fetch_add(tile)) < count;)
-      search_tile(tangents + first * dim_, int(std::min(tile, count - first)), k, workspace,
+      search_tile(bank, tangents + first * dim_, int(std::min(tile, count - first)), k, workspace,
                   distances + first * k, rows + first * k);
   };
   // Threads last for one call: none idles between frames, and a fork finds none to lose.

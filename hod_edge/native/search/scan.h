@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "native/isa.h"
+#include "native/search/coarse.h"
 #include "native/search/lorentz.h"
 
 namespace hod {
@@ -27,6 +28,7 @@ struct Bank {
   const Column* blocks;   // each: dim coordinates, then the weight
   const uint32_t* rows;   // the caller's number for each row of each block
   const Column* groups;   // each: dim coordinates, the radius, then 1 / sqrt(least weight)
+  const CoarseBank* coarse;  // if there is one, it bounds the blocks in place of their spheres
 };
 
 // Entries that Query::nearest needs while the scan collects candidates.
@@ -35,7 +37,7 @@ static inline size_t shortlist_room(size_t k) { return 2 * k + kBlockRows; }
 struct Query {
   const float* point;
   Neighbour* nearest;   // out: begins with the k least keys, in no order
-  Column* centre_gaps;  // scratch: one column per group
+  Column* block_gaps;   // scratch: one column per group
 };
 
 template <Isa>

@@ -1,9 +1,7 @@
 #include "native/simd.h"
+#include "native/search/coarse_scan.h"
 #include "native/search/scan.h"
 #include "native/search/shortlist.h"
-
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define UNROLLED _Pragma("GCC unroll 16")
 
 namespace hod {
 namespace {
@@ -35,6 +33,17 @@ int pop_lowest(Mask& mask) {
 
 Floats part(const Column& column, int vector) {
   return load<Floats>(column.values + vector * kLanes);
+}
+
+// Lowers `least` to the column's least value, and returns the slots that equal it.
+Mask least_slots(const Column& column, float& least) {
+  Floats lower = broadcast(least);
+  UNROLLED for (int v = 0; v < kVectors; ++v) lower = lesser(part(column, v), lower);
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane) least = lesser(lower[lane], least);
+  Mask slots = 0;
+  UNROLLED for (int v = 0; v < kVectors; ++v)
+    slots |= Mask(at_most(part(column, v), broadcast(least))) << v * kLanes;
+  return slots;
 }
 
 // Adds the share of dimensions [begin, end) to |u - u'|^2, from each query to each of the 64 points
@@ -92,9 +101,12 @@ void scan_block(const Bank& bank, size_t block, Search* tile, Mask& visitors) {
       any |= rows[q] = contenders(gaps[q], columns[bank.dim], *searches[q], keys[q]);
     if (!any) return;
   }
-  UNROLLED for (int q = 0; q < kQueries; ++q)
-    if (rows[q])
-      searches[q]->shortlist.offer(rows[q], keys[q].values, bank.rows + block * kBlockRows);
+  UNROLLED for (int q = 0; q < kQueries; ++q) {
+    Shortlist& shortlist = searches[q]->shortlist;
+    if (!rows[q]) continue;
+    if (float least = shortlist.cutoff(); shortlist.k() == 1) rows[q] = least_slots(keys[q], least);
+    shortlist.offer(rows[q], keys[q].values, bank.rows + block * kBlockRows);
+  }
 }
 
 void scan_block_for_all(const Bank& bank, size_t block, Search* tile, Mask visitors) {
@@ -103,50 +115,49 @@ void scan_block_for_all(const Bank& bank, size_t block, Search* tile, Mask visit
   while (visitors) scan_block<1>(bank, block, tile, visitors);
 }
 
-// Fills search.centre_gaps, and returns the block with the nearest centre.
-size_t measure_centres(const Bank& bank, Search& search) {
-  float least = __builtin_inff();
-  size_t nearest = 0;
+void measure_centres(const Bank& bank, Search& search) {
   for (size_t group = 0; group < bank.group_count; ++group) {
     Floats gaps[1][kVectors] = {};
     add_squared_gaps(bank.groups + group * (bank.dim + 2), 0, bank.dim, {&search}, gaps);
-    float* stored = search.centre_gaps[group].values;
-    Mask closer = 0;
-    UNROLLED for (int v = 0; v < kVectors; ++v) {
-      store(stored + v * kLanes, gaps[0][v]);
-      closer |= Mask(at_most(gaps[0][v], broadcast(least))) << v * kLanes;
-    }
-    while (closer) {
-      const int slot = pop_lowest(closer);
-      nearest = stored[slot] < least ? group * kBlockRows + slot : nearest;
-      least = stored[slot] < least ? stored[slot] : least;
-    }
+    UNROLLED for (int v = 0; v < kVectors; ++v)
+      store(search.block_gaps[group].values + v * kLanes, gaps[0][v]);
+  }
+}
+
+size_t nearest_block(const Bank& bank, const Search& search) {
+  float least = __builtin_inff();
+  size_t nearest = 0;
+  for (size_t group = 0; group < bank.group_count; ++group) {
+    if (Mask slots = least_slots(search.block_gaps[group], least))
+      nearest = group * kBlockRows + pop_lowest(slots);
   }
   return nearest;
 }
 
 // Scans the blocks around the query first: the sooner its cutoff is small, the more is skipped.
 void scan_home(const Bank& bank, Search& search, size_t k) {
-  const size_t home = measure_centres(bank, search);
+  const size_t home = nearest_block(bank, search);
   // Blocks are the leaves of a tree, in order, so flipping low bits visits close relatives.
   for (size_t flip = 0; flip <= 2 * k / kBlockRows; ++flip) {
     const size_t block = home ^ flip;
     if (block >= bank.block_count) continue;
     scan_block_for_all(bank, block, &search, 1);
-    search.centre_gaps[block / kBlockRows].values[block % kBlockRows] = __builtin_nanf("");
+    search.block_gaps[block / kBlockRows].values[block % kBlockRows] = __builtin_nanf("");
   }
   search.shortlist.trim();
 }
 
 // The unscanned blocks of a group that may hold a neighbour. No key in a block is below
 // (gap to its centre - radius)^2 * least weight; that is rearranged to need one square root.
-Mask blocks_in_reach(const Bank& bank, size_t group, const Search& search) {
+// On the coarse grid, the gap is to the block's nearest row and `error` stands for the radius.
+Mask blocks_in_reach(const Bank& bank, size_t group, const Search& search, float error) {
   const Column* bounds = bank.groups + group * (bank.dim + 2) + bank.dim;
   const float root_of_cutoff = __builtin_sqrtf(search.shortlist.cutoff());
   Mask blocks = 0;
   UNROLLED for (int v = 0; v < kVectors; ++v) {
-    const Floats reach = part(bounds[0], v) + root_of_cutoff * part(bounds[1], v);
-    blocks |= Mask(at_most(part(search.centre_gaps[group], v), reach * reach)) << v * kLanes;
+    const Floats radius = bank.coarse ? broadcast(error) : part(bounds[0], v);
+    const Floats reach = radius + root_of_cutoff * part(bounds[1], v);
+    blocks |= Mask(at_most(part(search.block_gaps[group], v), reach * reach)) << v * kLanes;
   }
   return blocks;
 }
@@ -156,8 +167,11 @@ Mask blocks_in_reach(const Bank& bank, size_t group, const Search& search) {
 template <>
 void scan<Isa::HOD_ISA>(const Bank& bank, const Query* queries, int count, size_t k) {
   Search tile[kTileQueries];
+  float errors[kTileQueries] = {};
+  if (bank.coarse) measure_coarsely(bank, queries, count, errors);
   for (int q = 0; q < count; ++q) {
     tile[q] = {queries[q], Shortlist(queries[q].nearest, k)};
+    if (!bank.coarse) measure_centres(bank, tile[q]);
     scan_home(bank, tile[q], k);
   }
 
@@ -165,7 +179,7 @@ void scan<Isa::HOD_ISA>(const Bank& bank, const Query* queries, int count, size_
   for (size_t group = 0; group < bank.group_count; ++group) {
     Mask wanted = 0;
     for (int q = 0; q < count; ++q) {
-      Mask blocks = blocks_in_reach(bank, group, tile[q]);
+      Mask blocks = blocks_in_reach(bank, group, tile[q], errors[q]);
       wanted |= blocks;
       while (blocks) visitors[pop_lowest(blocks)] |= Mask(1) << q;
     }

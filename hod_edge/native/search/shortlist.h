@@ -38,6 +38,8 @@ class Shortlist {
   Shortlist(Neighbour* storage, size_t k)
       : entries_(storage), k_(k), count_(0), cutoff_(make_neighbour(__builtin_inff(), 0)) {}
 
+  size_t k() const { return k_; }
+
   // No key above this is among the k least.
   float cutoff() const { return value_of(cutoff_); }
 
