@@ -7,6 +7,7 @@ from hod_edge.statistics.outliers import squared_distances
 
 _CANDIDATES, _BATCH = 1024, 256
 _ROUNDING = 1e-5
+_LOWERING = 0.97
 _SLACK = 0.92  # a chosen point is at least this far out, relative to the furthest of all
 
 
@@ -18,15 +19,49 @@ def coreset(
     `gaps` are the points' distances to whatever covers them already. The choice ends early once
     every point lies within `radius` of something. Points are tangents, at a curvature of 1.
     """
-    gaps = np.full(len(points), np.inf, np.float32) if gaps is None else gaps.copy()
+    cover = _Cover(points, gaps)
     chosen: list[int] = []
-    while len(chosen) < most and gaps.max(initial=0) > radius:
-        batch = _furthest(points, gaps, min(_BATCH, most - len(chosen)), radius)
-        distances, _ = LorentzIndex(points[batch], device="cpu").search(points, 1)
-        np.minimum(gaps, distances[:, 0], out=gaps)
-        gaps[batch] = 0
+    while len(chosen) < most and cover.gaps.max(initial=0) > radius:
+        batch = _furthest(points, cover.gaps, min(_BATCH, most - len(chosen)), radius)
         chosen += batch
+        if len(chosen) < most:
+            cover.add(batch)
     return np.array(chosen, int)
+
+
+class _Cover:
+    """Each point's gap to the chosen rows: exact for the furthest, and an upper bound for the rest.
+
+    Most points soon lie too near a row ever to be chosen, and are not searched for again.
+    """
+
+    def __init__(self, points: np.ndarray, gaps: np.ndarray | None) -> None:
+        self.gaps = np.full(len(points), np.inf, np.float32) if gaps is None else gaps.copy()
+        self._points, self._seen = points, np.zeros(len(points), np.int32)  # batches
+        self._batches: list[LorentzIndex] = []
+
+    def add(self, batch: list[int]) -> None:
+        level = self._least_candidate()
+        self._batches.append(LorentzIndex(self._points[batch], device="cpu"))
+        self.gaps[batch] = 0
+        while True:
+            self._update_from(level := _LOWERING * level)
+            if (least := self._least_candidate()) >= level:
+                return
+            level = least
+
+    def _least_candidate(self) -> float:
+        rank = max(len(self.gaps) - _CANDIDATES, 0)
+        return float(np.partition(self.gaps, rank)[rank])
+
+    def _update_from(self, level: float) -> None:
+        """Make exact every gap of `level` or more."""
+        rows = np.flatnonzero(self.gaps >= level)
+        for number, index in enumerate(self._batches):
+            due = rows[(self._seen[rows] == number) & (self.gaps[rows] >= level)]
+            distances, _ = index.search(self._points[due], 1)
+            self.gaps[due] = np.minimum(self.gaps[due], distances[:, 0])
+            self._seen[due] += 1
 
 
 def _furthest(points: np.ndarray, gaps: np.ndarray, most: int, radius: float) -> list[int]:

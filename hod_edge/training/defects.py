@@ -12,6 +12,7 @@ from hod_edge.frames.resize import Shape, resize
 _DEFECTS = 5  # in an image
 _RADII = (0.012, 0.07)  # of the image's side
 _VISIBLE = 12  # levels
+_BLUR, _BLUR_REACH = 0.6, 4  # pixels
 
 
 def with_defects(images: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -21,11 +22,12 @@ def with_defects(images: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     for copy, image in zip(copies, images, strict=True):
         for place in rng.choice(height * width, _DEFECTS, p=_detail(image)):
             radius = (height * width) ** 0.5 * np.exp(rng.uniform(*np.log(_RADII)))
-            alpha = _outline(shape, np.array([place % width, place // width]), radius, rng)
-            inside, filling = alpha > 0, _filling(image, images, radius, rng)
-            step = filling[inside].clip(0, 255).astype(np.float32) - copy[inside]
-            copy[inside] = (copy[inside] + alpha[inside][:, None] * step).round()
-    return copies, (np.maximum(copies, images) - np.minimum(copies, images) > _VISIBLE).any(3)
+            outline = _outline(shape, np.array([place % width, place // width]), radius, rng)
+            window, alpha = _opacity(outline)
+            filling = _filling(image, images, radius, rng)[window].clip(0, 255).astype(np.float32)
+            copy[window] = (copy[window] + alpha[..., None] * (filling - copy[window])).round()
+    changed = np.maximum(copies, images) - np.minimum(copies, images) > _VISIBLE
+    return copies, changed[..., 0] | changed[..., 1] | changed[..., 2]  # `any` is slow over three
 
 
 def _detail(image: np.ndarray) -> np.ndarray:
@@ -39,8 +41,8 @@ def _detail(image: np.ndarray) -> np.ndarray:
 
 def _outline(
     shape: Shape, centre: np.ndarray, radius: float, rng: np.random.Generator
-) -> np.ndarray:
-    """The opacity of a wandering line or a ragged spot."""
+) -> Image.Image:
+    """A wandering line or a ragged spot."""
     draw = ImageDraw.Draw(canvas := Image.new("L", shape[::-1]))
     if rng.random() < 0.35:
         angles = rng.uniform(0, 2 * np.pi) + rng.normal(0, 0.4, 6).cumsum()
@@ -50,7 +52,15 @@ def _outline(
         angles = np.sort(rng.uniform(0, 2 * np.pi, 8))
         points = np.c_[np.cos(angles), np.sin(angles)] * radius * rng.uniform(0.5, 1.2, (8, 1))
         draw.polygon((points + centre).ravel().tolist(), 255, 255)
-    return np.asarray(canvas.filter(ImageFilter.GaussianBlur(0.6)), np.float32) / 255
+    return canvas
+
+
+def _opacity(outline: Image.Image) -> tuple[tuple[slice, slice], np.ndarray]:
+    """The rows and columns that the softened `outline` touches, and its opacity there."""
+    box = np.add(outline.getbbox() or (0, 0, 0, 0), _BLUR_REACH * np.array([-1, -1, 1, 1]))
+    left, top, right, bottom = box.clip(0, 2 * outline.size).tolist()
+    soft = outline.crop((left, top, right, bottom)).filter(ImageFilter.GaussianBlur(_BLUR))
+    return (slice(top, bottom), slice(left, right)), np.asarray(soft, np.float32) / 255
 
 
 def _filling(

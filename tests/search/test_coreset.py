@@ -32,3 +32,11 @@ def test_each_distinct_point_is_chosen_once_until_there_are_enough(count, distin
     points = rng.normal(0, 0.1, (distinct, 8)).astype(np.float32)[kinds]
     chosen = kinds[coreset(points, most)]
     assert len(set(chosen)) == len(chosen) == min(most, len(set(kinds)))
+
+
+def test_gaps_that_are_left_stale_change_no_choice(training, monkeypatch):
+    points = training[0][:, 2::6, 2::6].reshape(len(training[0]), -1).astype(np.float32) / 4000
+    monkeypatch.setattr("hod_edge.search.coreset._CANDIDATES", 64)
+    lazily = coreset(points, 300)
+    monkeypatch.setattr("hod_edge.search.coreset._LOWERING", 1e-9)  # every gap is kept exact
+    assert np.array_equal(np.sort(lazily), np.sort(coreset(points, 300)))
