@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hod_edge.deploy.export.builder import IR_VERSION, OPSET
 from hod_edge.errors import HodError
 from hod_edge.frames.resize import Shape
+from hod_edge.training.rewrites import streamlined
 
 
 class _FromBytes(nn.Module):
@@ -51,4 +52,4 @@ def export_graph(network: nn.Module, shape: Shape) -> bytes:
         for length, known in zip(lengths, outputs[value.name].shape[1:], strict=True):
             length.dim_value = known
     graph.ir_version = IR_VERSION
-    return graph.SerializeToString()
+    return streamlined(graph)
