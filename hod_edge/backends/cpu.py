@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hod_edge.backends.sharing import Sharing
 from hod_edge.cores import usable_cores
 from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Pixels
@@ -52,31 +54,44 @@ class CpuBackend:
 
 
 class CpuEncoder:
-    """An `Encode` that any number of threads may call, and that works on in a forked child."""
+    """An `Encode` that any number of threads may call, and that works on in a forked child.
+
+    Without `threads`, it uses one or several, whichever has lately been quicker.
+    """
 
     def __init__(self, graph: bytes, threads: int | None = None) -> None:
-        self._graph, self.threads = graph, threads or min(usable_cores(), _MOST_THREADS)
-        self._session: Any = None
-        self._names = [output.name for output in self._open().get_outputs()]
+        self._graph, self._most_threads = graph, threads or min(usable_cores(), _MOST_THREADS)
+        self._sharing = Sharing() if not threads and self._most_threads > 1 else None
+        self._sessions: dict[int, Any] = {}  # by their threads, which a session cannot change
+        self._names = [output.name for output in self._open(self.threads).get_outputs()]
         _ENCODERS.add(self)
 
+    @property
+    def threads(self) -> int:
+        """For the next call."""
+        return 1 if self._sharing and not self._sharing.on else self._most_threads
+
     def __call__(self, images: np.ndarray) -> Outputs:
-        arrays = (self._session or self._open()).run(self._names, {"images": images})
+        session = self._sessions.get(threads := self.threads)
+        start = time.perf_counter()
+        arrays = (session or self._open(threads)).run(self._names, {"images": images})
+        if self._sharing and session and len(images):
+            self._sharing.record(threads > 1, (time.perf_counter() - start) / len(images))
         outputs = Outputs.named(**dict(zip(self._names, arrays, strict=True)))
         if not outputs.finite:  # NaN is above no threshold, so it would pass as familiar
             raise HodError(NOT_FINITE)
         return outputs
 
     def release(self) -> None:
-        """Free the session's memory and threads. A later call makes a new one."""
-        self._session = None
+        """Free the sessions' memory and threads. A later call makes a new one."""
+        self._sessions = {}
 
-    def _open(self) -> Any:
+    def _open(self, threads: int) -> Any:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()  # in case it was imported before this package
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.threads
+        options.intra_op_num_threads = threads
         options.log_severity_level = 4  # failures arrive as exceptions
         # Workers may spin between the layers of one frame, but not while waiting for the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -84,14 +99,14 @@ class CpuEncoder:
             session = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise HodError(f"The model's graph is damaged ({error}). Fit it again.") from error
-        self._session = session
+        self._sessions[threads] = session
         return session
 
 
 def _abandon_sessions() -> None:
     """A child has none of a session's threads, and freeing the session would wait for them."""
     for encoder in _ENCODERS:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(encoder._session))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(encoder._sessions))
         encoder.release()
 
 

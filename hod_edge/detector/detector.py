@@ -32,8 +32,8 @@ class Detector:
     `path` defaults to $HOD_EDGE_MODEL, else detector.hod in the working folder. A frame is a uint8
     or uint16 array or tensor (H x W, or H x W x 1, 3 or 4), a PIL image, or a file's path or bytes;
     on CUDA, also an array in GPU memory. `channels` is the order of arrays: "bgr" for OpenCV's.
-    `threads` limits the CPU cores used. Any number of threads may share one detector. It pickles as
-    these arguments.
+    `threads` fixes the CPU cores for one frame, which otherwise follow the machine's load. Any
+    number of threads may share one detector. It pickles as these arguments.
     """
 
     def __init__(
