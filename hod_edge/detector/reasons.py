@@ -36,7 +36,8 @@ def find_reason(frame: Pixels, model: Model, verdict: Verdict, image: np.ndarray
 
 def diagnose(look: Look, usual: Appearance) -> str:
     """The order matters: a blank frame has no sharpness, and a blurred one has flat parts."""
-    faint = _GLARE_CONTRAST if np.nanmean(look.brightness) > _GLARE else _CONTRAST
+    brightness = look.brightness[np.isfinite(look.brightness)].mean()
+    faint = _GLARE_CONTRAST if brightness > _GLARE else _CONTRAST
     if look.contrast < faint * usual.contrast or look.textured < _TEXTURED * usual.textured:
         return COVERED
     if look.sharpness < _SHARPNESS * usual.sharpness:

@@ -27,7 +27,7 @@ class Look(NamedTuple):
 
     @property
     def contrast(self) -> float:
-        return float(np.nanstd(self.brightness))
+        return float(self.brightness[np.isfinite(self.brightness)].std())
 
     @property
     def textured(self) -> float:
@@ -49,15 +49,20 @@ class Appearance:
 def look_of(image: np.ndarray, ignored: np.ndarray | None) -> Look | None:
     """Of an encoder's input. None if that is too small, or its mask leaves too little."""
     side = BLOCKS * _SAMPLES
-    blocks = resize(image, (side, side)).mean(2, np.float32).reshape((BLOCKS, _SAMPLES) * 2)
-    green = image[..., 1].astype(np.float32)
-    brightness, detail = blocks.mean((1, 3)), blocks.std((1, 3))
+    # NumPy is slow to reduce short axes, so each block's samples go along the first.
+    colours = resize(image, (side, side)).reshape(*(BLOCKS, _SAMPLES) * 2, 3)
+    planes = colours.transpose(4, 1, 3, 0, 2).astype(np.float32, order="C")
+    blocks = planes.mean(0).reshape(-1, BLOCKS, BLOCKS)
+    green = image[..., 1]
+    brightness, detail = blocks.mean(0), blocks.std(0)
     if ignored is not None:
         touched = resize(np.uint8(255) * ignored[..., None], (BLOCKS, BLOCKS))[..., 0] > 0
-        brightness[touched] = detail[touched] = green[ignored] = np.nan
+        brightness[touched] = detail[touched] = np.nan
+        green = np.where(ignored, np.float32(np.nan), green)
     if np.isfinite(detail).sum() < BLOCKS or min(green.shape) <= _COARSE:
         return None
-    lines = (axis[:, :: max(axis.shape[1] // _LINES, 1)].copy() for axis in (green, green.T))
+    thinned = (axis[:, :: max(axis.shape[1] // _LINES, 1)] for axis in (green, green.T))
+    lines = (some.astype(np.float32, order="C") for some in thinned)
     sharpness = min(_steps(some, _FINE) / _steps(some, _COARSE) for some in lines)
     return Look(brightness, detail, sharpness)
 
@@ -90,7 +95,8 @@ def likeness(detail: np.ndarray, layout: np.ndarray) -> float:
 
 def _box_sum(maps: np.ndarray) -> np.ndarray:
     """Over 3 x 3 blocks."""
-    padded = np.pad(maps.astype(np.float32), ((0, 0), (1, 1), (1, 1)))
+    padded = np.zeros((len(maps), maps.shape[1] + 2, maps.shape[2] + 2), np.float32)
+    padded[:, 1:-1, 1:-1] = maps
     rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
     return rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
 
