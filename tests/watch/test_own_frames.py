@@ -17,21 +17,6 @@ from hod_edge.cli.watch import sentence
 BOX = (150, 120, 182, 152)
 
 
-@pytest.fixture
-def small(tiny):
-    return Detector(tiny, device="cpu", threads=1)
-
-
-@pytest.fixture
-def intrusion(known):
-    """Frames 40 to 69 are negatives."""
-    return [*known[0][:40], *255 - known[0][40:70], *known[0][70:110]]
-
-
-def names(events):
-    return [event["event"] for event in events]
-
-
 def refilling(images):
     buffer = np.empty_like(images[0])
     for image in images:
@@ -85,7 +70,7 @@ def test_none_is_a_camera_that_gives_nothing(small, known):
     assert (frozen["reason"], moving["active"], summary["frames"]) == ("no frames", False, 6)
 
 
-def test_a_dismissed_alarm_returns_if_its_cause_stays(small, known):
+def test_a_dismissed_alarm_returns_if_its_cause_stays(small, known, names):
     watch, events = Watch(small, 255 - known[0][:30]), []
     for moment in watch:
         events += moment.events
@@ -151,7 +136,7 @@ class Ros:
 
 
 @pytest.mark.parametrize("encoding, scale", [("mono8", np.uint8(1)), ("16UC1", np.uint16(257))])
-def test_the_ros_node(tiny, intrusion, monkeypatch, encoding, scale):
+def test_the_ros_node(tiny, intrusion, names, monkeypatch, encoding, scale):
     images = [image.astype(scale.dtype) * scale for image in intrusion]
     ros = Ros(tiny, [*(SimpleNamespace(encoding=encoding, array=a) for a in images), *[None] * 20])
     box, nothing = SimpleNamespace, lambda: None
