@@ -17,8 +17,36 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _PARALLEL = "PYTEST_XDIST_WORKER" in os.environ
-if _PARALLEL:
-    os.environ["OMP_NUM_THREADS"] = "1"  # or each worker's torch would claim every core
+# One worker fits the shared model for the first of these, while another goes through the second,
+# which does without it. The longest files follow, so that the workers end together.
+_FIRST = ("tests/test_readme.py", "tests/training/", "tests/cuda/", "tests/cli/", "tests/bank/")
+
+
+def pytest_configure(config):
+    """Workers share out the cores, or their libraries' idle threads would spin against them."""
+    if worker := getattr(config, "workerinput", None):
+        if hasattr(os, "sched_setaffinity"):
+            cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"][2:])
+            os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)
+    elif config.getoption("numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = "1"  # before a worker imports NumPy
+        config.option.loadscopereorder = False  # which puts the files with most tests first
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in _FIRST])
+
+
+@pytest.fixture
+def every_core():
+    """For tests of races, whose threads must run at the same time."""
+    if not (_PARALLEL and hasattr(os, "sched_setaffinity")):
+        yield
+        return
+    share = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
+    yield
+    os.sched_setaffinity(0, share)
 
 
 def _load(path):

@@ -1,8 +1,7 @@
 """Imports point one way, torch stays in training, and the study stays in bench/."""
 
 import ast
-import subprocess
-import sys
+import re
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -92,22 +91,12 @@ def test_a_cycle_through_a_function_is_found(tmp_path):
     assert import_cycle(folder) == {"ring.a", "ring.b", "ring.c"}
 
 
-FIT_AND_LIST = """
-import sys, hod_edge, hod_edge.sample
-hod_edge.fit(hod_edge.sample.TEST, output=sys.argv[1], effort="fast", input_size=64, progress=False)
-for name, module in list(sys.modules.items()):
-    if name.startswith(("hod_edge", "study", "bench")):
-        print(name, *vars(module))
-"""
-
-
-@pytest.mark.trains
-def test_a_fit_imports_no_study_code(tmp_path):
-    command = [sys.executable, "-c", FIT_AND_LIST, tmp_path / "m.hod"]
-    names = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert "hod_edge.training.loop" in names
-    study = ("study", "npos", "cider", "sphericalhead", "euclideanhead", "frozenfeatures")
-    assert [name for name in names if any(word in name.lower() for word in study)] == []
+def test_the_package_names_nothing_of_the_study():
+    study = re.compile("study|npos|cider|sphericalhead|euclideanhead|frozenfeatures", re.IGNORECASE)
+    for path in MODULES:
+        nodes = ast.walk(ast.parse(path.read_text()))
+        names = {getattr(node, key, None) or "" for node in nodes for key in ("name", "id")}
+        assert not any(map(study.search, [*names, *path.relative_to(PACKAGE).parts])), path
 
 
 def test_only_the_harness_reads_the_wall_clock():

@@ -3,12 +3,19 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
+
+from hod_edge import sample
+from hod_edge.model.file import load_model, save_model
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()
@@ -46,7 +53,10 @@ def block(language, containing):
     return next(text for text in blocks if containing in text)
 
 
-def test_the_demo(run, folder):
+def test_the_demo(run, folder, fitted_path):
+    """The shared model, a default fit of 800 of the sample's images, stands for the demo's fit."""
+    model = load_model(fitted_path)
+    save_model(replace(model, settings=replace(model.settings, demo=True)), folder / "detector.hod")
     done = run(block("sh", "verdicts.py").split('".[train]" &&')[1].lstrip(" \\\n"))
     assert "demo model" in done.stderr
     familiar, unfamiliar = map(int, re.findall(r"flagged (\d+)%", done.stdout))
@@ -63,8 +73,22 @@ def test_the_demo(run, folder):
     assert report["memory"]["model_bytes"] == (folder / "detector.hod").stat().st_size
 
 
+def test_the_demo_is_fitted_in_an_empty_folder(training, tmp_path, monkeypatch):
+    np.savez(tmp_path / "sample.npz", images=training[0][:60], labels=training[1][:60])
+    monkeypatch.setattr(sample, "TRAIN", tmp_path / "sample.npz")
+    monkeypatch.setenv("HOD_EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("HOD_EDGE_MODEL", raising=False)
+    monkeypatch.chdir(tmp_path)
+    script = runpy.run_path(ROOT / "export/build_engine.py")["main"]
+    result = CliRunner().invoke(script, ["--dim", "16"], catch_exceptions=False)
+    assert result.exit_code == 0 and "this fits a demo" in result.output, result.output
+    model = load_model(tmp_path / "detector.hod")
+    assert (model.dim, model.settings.demo) == (16, True)
+    assert set(model.classes) == set(training[1])
+
+
 def test_your_own_images(run, folder, training, known, unknown, write_folder):
-    write_folder(folder / "pictures", training[0][:120], training[1][:120])
+    write_folder(folder / "pictures", training[0][:60], training[1][:60])
     write_folder(folder / "fresh", known[0][:30], known[1][:30])
     write_folder(folder / "strange", unknown[0][:30])
     Image.new("RGB", (640, 480), "red").save(folder / "frame.jpg")

@@ -57,8 +57,7 @@ def test_a_look_alike_class_comes_and_goes(model_copy, bags, as_class):
     assert after.score(bags[100:]) == pytest.approx(before.score(bags[100:]))
 
 
-def test_more_good_images_cost_no_catch(model_copy, known, unknown, flagged):
-    caught = flagged(model_copy, unknown[0])
+def test_more_good_images_cost_no_catch(model_copy, known, unknown, flagged, caught):
     update = bank_add(model_copy, from_arrays(*known))
     assert flagged(model_copy, unknown[0]) >= caught - 0.01
     assert flagged(model_copy, known[0]) <= update.images["strays"] / len(known[0])
@@ -66,12 +65,12 @@ def test_more_good_images_cost_no_catch(model_copy, known, unknown, flagged):
 
 
 def test_a_flat_folder_of_false_alarms_joins_its_classes(
-    model_copy, known, training, unknown, flagged, write_folder, tmp_path
+    model_copy, known, training, unknown, flagged, caught, write_folder, tmp_path
 ):
     """Held-out images are among them, both the fit's and a calibration's."""
     calibrate(model_copy, from_arrays(*known))
     images = np.concatenate([known[0], training[0][:800]])
-    alarms, caught = images[false_alarms(model_copy, images)], flagged(model_copy, unknown[0])
+    alarms = images[false_alarms(model_copy, images)]
     update = bank_add(model_copy, write_folder(tmp_path / "alarms", alarms))
     assert len(alarms) > 20 and update.after.classes == update.before.classes
     assert false_alarms(model_copy, alarms).sum() == len(update.strays) <= 3
@@ -181,7 +180,7 @@ def test_released_files_can_be_updated(name, tmp_path, bags, known, as_class):
     assert path.read_bytes() == (RELEASED / name).read_bytes()
 
 
-def test_updates_at_once_all_arrive(tiny, bags, as_class):
+def test_updates_at_once_all_arrive(every_core, tiny, bags, as_class):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: bank_add(tiny, as_class(bags[n::4], f"bag {n}")), range(4)))
     assert {f"bag {n}" for n in range(4)} <= set(load_model(tiny).classes)
@@ -197,9 +196,8 @@ def test_refused_removals_change_nothing(tiny):
     assert tiny.read_bytes() == content
 
 
-def test_many_updates_in_any_order(model_copy, training, known, unknown, flagged):
+def test_many_updates_in_any_order(model_copy, training, known, unknown, flagged, caught):
     rng, size = np.random.default_rng(0), model_copy.stat().st_size
-    caught = flagged(model_copy, unknown[0])
     for step in range(16):
         change, pool = ((bank_add, known), (calibrate, [part[800:] for part in training]))[
             rng.integers(2)

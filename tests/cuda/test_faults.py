@@ -167,14 +167,21 @@ def test_on_a_frame_in_gpu_memory(strike, stream, on_device, frames, name, fault
     assert detector.device == "cpu"
 
 
+@pytest.fixture(scope="module")
+def with_a_class_fewer(frames, tmp_path_factory):
+    path = shutil.copy(MODEL, tmp_path_factory.mktemp("fewer"))
+    detector = Detector(path, device="cpu")
+    others = set(detector.model.classes) - {detector.predict(frames[0]).label}
+    bank_remove(path, min(others), force=True)
+    return path
+
+
 @cases(OF_A_BANK)
-def test_on_reloading(strike, faults, frames, tmp_path, name, fault):
+def test_on_reloading(strike, faults, frames, with_a_class_fewer, tmp_path, name, fault):
     path = shutil.copy(MODEL, tmp_path)
     detectors = {device: Detector(path, device=device) for device in DEVICES}
     old = detectors["cuda"].model
-    bank_remove(
-        path, min(set(old.classes) - {detectors["cuda"].predict(frames[0]).label}), force=True
-    )
+    shutil.copy(with_a_class_fewer, path)
     for device, detector in detectors.items():
         strike(name, fault)
         with outcome(device) as caught:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from PIL import Image, ImageFilter
 
 import hod_edge
 from hod_edge import HodError, HodWarning, geometry
+from hod_edge.model.summary import summarise
 from hod_edge.statistics.metrics import auroc
 
 
@@ -23,6 +25,20 @@ def test_it_names_the_class(detector, known):
         (detector.predict(i), label) for i, label in zip(known[0][:150], known[1], strict=False)
     ]
     assert np.mean([v.label == label for v, label in pairs if not v.is_ood]) > 0.88
+
+
+def test_the_default_model_is_compact_and_private(detector, fitted_path):
+    facts, variant = summarise(detector.model), detector.model.fp32
+    assert facts["bank_bytes"] < 64 * facts["bank_rows"] * 1.4 and facts["novelty_bytes"] < 4000
+    assert facts["catch"]["blank"] == facts["catch"]["foreign"] == 1 and len(facts["strays"]) < 12
+    assert not facts["demo"]
+    assert not np.isin(variant.held_out.images.hashes, detector.model.trained_on).any()
+    assert np.isin(variant.scorer.bank.hashes, detector.model.trained_on).all()
+    with zipfile.ZipFile(fitted_path) as archive:
+        stored = b"".join(map(archive.read, archive.namelist()))
+    for text in ("site-packages", "pytest-"):
+        assert text.encode() not in stored
+        assert text.encode("utf-32-le") not in stored
 
 
 def test_broken_pictures_are_flagged(detector, known):
@@ -119,7 +135,8 @@ def test_swapped_channels_are_noticed_once(training, known, write_folder, tmp_pa
         return (images[..., None] * [1, 0.5, 0.1]).astype(np.uint8)
 
     folder = write_folder(tmp_path / "red", reddened(training[0][:120]))
-    right = hod_edge.fit(folder, output=tmp_path / "m.hod", effort="fast", progress=False)
+    quick = {"effort": "fast", "input_size": 64, "steps": 30, "progress": False}
+    right = hod_edge.fit(folder, output=tmp_path / "m.hod", **quick)
     frames = reddened(known[0][:12])
     with pytest.warns(HodWarning, match='channels="bgr"') as caught:
         assert (right.score(frames[..., ::-1]) > right.threshold).all()

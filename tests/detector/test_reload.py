@@ -15,23 +15,23 @@ from hod_edge.model.file import save_model
 TINY = Path(__file__).parents[1] / "released" / "format1.hod"
 
 
-def test_eight_threads_get_the_single_threaded_verdicts(detector, known):
-    images = list(known[0][:96])
+def test_eight_threads_get_the_single_threaded_verdicts(every_core, fitted_path, known):
+    detector, images = Detector(fitted_path, device="cpu"), list(known[0][:96])
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(detector.predict, images)) == list(map(detector.predict, images))
 
 
 @pytest.mark.parametrize("method", ["predict", "score", "embed"])
-def test_an_answer_comes_wholly_from_one_model(tiny, known, method):
+def test_an_answer_comes_wholly_from_one_model(every_core, tiny, known, method):
     coats = known[0][known[1] == "coat"][:5]
 
     def ask(detector):
         return repr(getattr(detector, method)(coats[0] if method == "predict" else coats))
 
-    detector, done = Detector(tiny, device="cpu"), threading.Event()
+    detector, done = Detector(tiny, device="cpu", threads=1), threading.Event()
     encoder, expected = detector._snapshot.backend.encoder, {ask(detector)}
     bank_remove(tiny, "coat")
-    expected.add(ask(Detector(tiny, device="cpu")))
+    expected.add(ask(Detector(tiny, device="cpu", threads=1)))
 
     def keep_asking():
         answers = {ask(detector)}

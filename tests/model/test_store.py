@@ -88,7 +88,7 @@ def test_missing_model_leaves_nothing_behind(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_writers_at_once_lose_nothing(path):
+def test_writers_at_once_lose_nothing(every_core, path):
     assert exit_codes(*[lambda: [count_up(path) for _ in range(10)]] * 4) == [0] * 4
     assert counts(path) == tuple(range(40, 29, -1))
 

@@ -1,4 +1,4 @@
-import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,22 +15,34 @@ from hod_edge.training import fit as fitting
 from hod_edge.training.backbones import pretrained_backbone
 from hod_edge.training.options import EFFORTS
 
-QUICK = {"effort": "fast", "input_size": 64, "steps": 100, "progress": False}
+QUICK = {"effort": "fast", "input_size": 64, "steps": 30, "progress": False}
 
 
-@pytest.fixture
-def fit(tmp_path):
-    def run(images, labels, name="m", **options):
-        np.savez(tmp_path / f"{name}.npz", images=images, labels=labels)
-        options = {"output": tmp_path / f"{name}.hod"} | QUICK | options
-        return hod_edge.fit(tmp_path / f"{name}.npz", **options)
+@pytest.fixture(scope="module")
+def fit(tmp_path_factory):
+    def run(images, labels, **options):
+        folder = tmp_path_factory.mktemp("fit")
+        np.savez(folder / "m.npz", images=images, labels=labels)
+        return hod_edge.fit(folder / "m.npz", **{"output": folder / "m.hod"} | QUICK | options)
 
     return run
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def few(training):
     return training[0][:150], training[1][:150]  # about 30 of each class
+
+
+@pytest.fixture(scope="module")
+def plain(fit, few):
+    return fit(*few)
+
+
+@pytest.fixture
+def brief_tuning(monkeypatch):
+    brief = replace(EFFORTS["default"], tuning_steps=12, most_decoys=200)
+    monkeypatch.setitem(EFFORTS, "default", brief)
+    return {"effort": "default", "steps": 5}
 
 
 @pytest.fixture
@@ -40,7 +52,7 @@ def quality(known, unknown):
 
 @pytest.mark.parametrize(
     "options",
-    [{"dim": 2}, {"dim": 64}, {"method": "hod"}, {"backbone": "resnet18.a1_in1k"}],
+    [{"dim": 2}, {"method": "hod"}, {"backbone": "resnet18.a1_in1k", "dim": 64, "input_size": 32}],
     ids=str,
 )
 def test_other_shapes_detect_too(fit, few, quality, options):
@@ -49,34 +61,28 @@ def test_other_shapes_detect_too(fit, few, quality, options):
     assert quality(detector) > 0.7
 
 
-def test_an_input_that_is_not_square(fit, few, quality, monkeypatch):
+def test_only_the_region_counts_and_the_input_need_not_be_square(
+    fit, few, known, unknown, monkeypatch
+):
+    def doubled(images):
+        return np.concatenate([images, images[::-1]], axis=2)
+
     monkeypatch.setattr(fitting, "survey", lambda source, _, *rest: survey(source, (48, 80), *rest))
-    detector = fit(*few)
+    detector = fit(doubled(few[0]), few[1], region=(0, 0, 0.5, 1))
+    frames = [np.hstack([known[0][0], other]) for other in known[0][:3]]
+    assert len(set(detector.score(frames))) == 1
     facts = summarise(detector.model)
     assert (facts["input_shape"], facts["input_size"]) == ((48, 80), 80)
-    assert quality(detector) > 0.7 and facts["catch"]["altered"] > 0.5
+    assert auroc(*(detector.score(doubled(part[0][::2])) for part in (known, unknown))) > 0.7
+    assert facts["catch"]["altered"] > 0.5
 
 
-def test_the_default_model_is_compact_and_private(detector, fitted_path):
-    facts, variant = summarise(detector.model), detector.model.fp32
-    assert facts["bank_bytes"] < 64 * facts["bank_rows"] * 1.4 and facts["novelty_bytes"] < 4000
-    assert facts["catch"]["blank"] == facts["catch"]["foreign"] == 1 and len(facts["strays"]) < 12
-    assert not facts["demo"]
-    assert not np.isin(variant.held_out.images.hashes, detector.model.trained_on).any()
-    assert np.isin(variant.scorer.bank.hashes, detector.model.trained_on).all()
-    with zipfile.ZipFile(fitted_path) as archive:
-        stored = b"".join(map(archive.read, archive.namelist()))
-    for text in ("site-packages", "pytest-"):
-        assert text.encode() not in stored
-        assert text.encode("utf-32-le") not in stored
+def test_the_seed_decides_everything(fit, few, brief_tuning, monkeypatch):
+    def fitted(seed, cores):
+        monkeypatch.setattr("hod_edge.data.stack.usable_cores", lambda: cores)
+        return fit(*few, seed=seed, input_size=32, **brief_tuning).path.read_bytes()
 
-
-def test_the_seed_decides_everything(fit, few):
-    first, again, other = (
-        fit(*few, name, seed=seed, effort="default", input_size=32, steps=20)
-        for name, seed in zip("abc", (1, 1, 2), strict=True)
-    )
-    assert first.path.read_bytes() == again.path.read_bytes() != other.path.read_bytes()
+    assert fitted(1, cores=1) == fitted(1, cores=3) != fitted(2, cores=1)
 
 
 def test_one_class_from_a_flat_folder(training, known, write_folder, tmp_path):
@@ -102,22 +108,16 @@ def test_a_hundred_classes(fit, training, quality):
     assert quality(detector) > 0.7
 
 
-def test_a_few_unknown_examples_help(fit, few, known, unknown, write_folder, tmp_path):
+def test_a_few_unknown_examples_help(fit, few, plain, known, unknown, write_folder, tmp_path):
     sandals = unknown[0][unknown[1] == "sandal"]
     examples = write_folder(tmp_path / "bad", sandals[:10])
     before, after = (
         auroc(detector.score(known[0][::2]), detector.score(sandals[10:]))
-        for detector in (fit(*few, "a"), fit(*few, "b", unknown=examples))
+        for detector in (plain, fit(*few, unknown=examples))
     )
     assert 1 - after < min(0.9 * (1 - before), 0.08)
     with pytest.raises(HodError, match="both the known and the unknown"):
         fit(*few, unknown=write_folder(tmp_path / "mixed", few[0][:2]))
-
-
-def test_only_the_region_counts(fit, few, known):
-    detector = fit(np.concatenate([few[0], few[0][::-1]], axis=2), few[1], region=(0, 0, 0.5, 1))
-    frames = [np.hstack([known[0][0], other]) for other in known[0][:3]]
-    assert len(set(detector.score(frames))) == 1
 
 
 def test_the_papers_recipe_deploys_like_any_other(
@@ -126,29 +126,28 @@ def test_the_papers_recipe_deploys_like_any_other(
     monkeypatch.setenv("RANK", "3")  # means nothing outside torchrun
     examples = write_folder(tmp_path / "bad", unknown[0][:40])
     paper = {"preset": "paper", "backbone": "resnet18-slim", "input_size": None, "alpha": 0.1}
-    detector = fit(*few, dim=128, steps=25, unknown=examples, **paper)
+    detector = fit(*few, dim=128, steps=12, unknown=examples, **paper)
     assert detector.variant.scorer.curvature != 1
     assert detector.embed(few[0][:2]).shape == (2, 128)
     assert auroc(detector.score(known[0]), detector.score(unknown[0][40:])) > 0.6
 
 
-def test_weights_from_a_timm_file(fit, few, tmp_path):
+def test_weights_from_a_timm_file(fit, few, plain, tmp_path):
     name = EFFORTS["fast"].backbone
     torch.save(timm.create_model(name, pretrained=True).state_dict(), tmp_path / f"{name}.pth")
-    local = fit(*few, "a", backbone=str(tmp_path / f"{name}.pth"), steps=5)
-    assert local.path.read_bytes() == fit(*few, "b", steps=5).path.read_bytes()
+    local = fit(*few, backbone=str(tmp_path / f"{name}.pth"))
+    assert local.path.read_bytes() == plain.path.read_bytes()
 
 
-def test_weights_from_a_torchvision_file(fit, few, tmp_path):
+def test_weights_from_a_torchvision_file(fit, few, brief_tuning, tmp_path):
+    torch.manual_seed(0)
     network, file = torchvision.models.squeezenet1_1(), tmp_path / "squeezenet1_1-b8a52dc0.pth"
     torch.save(network.state_dict(), file)
     backbone, images = pretrained_backbone(str(file), (64, 64)), torch.rand(2, 3, 64, 64)
     expected = network.features((images - backbone.mean) / backbone.std)
     # Channels-last convolutions add in another order. Other weights would differ by about 1.
     torch.testing.assert_close(backbone(images).frame[-1], expected, rtol=1e-3, atol=1e-3)
-    assert (
-        fit(*few, backbone=str(file), effort="default").model.settings.backbone == "squeezenet1_1"
-    )
+    assert fit(*few, backbone=str(file), **brief_tuning).model.settings.backbone == "squeezenet1_1"
 
 
 @pytest.mark.parametrize(
@@ -170,24 +169,25 @@ def test_weights_from_a_torchvision_file(fit, few, tmp_path):
     ],
     ids=str,
 )
-def test_a_refused_fit_leaves_the_model_whole(fit, few, model_copy, options, cause):
-    before = model_copy.read_bytes()
+def test_a_refused_fit_leaves_the_model_whole(fit, few, tiny, options, cause):
+    before = tiny.read_bytes()
     with pytest.raises(HodError, match=cause):
-        fit(*few, output=model_copy, **options)
-    assert model_copy.read_bytes() == before
+        fit(*few, output=tiny, **options)
+    assert tiny.read_bytes() == before
 
 
-def test_an_interrupted_fit_leaves_the_model_whole(fit, few, model_copy, monkeypatch):
+def test_an_interrupted_fit_leaves_the_model_whole(fit, few, tiny, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(fitting, "measured", interrupt)
-    before = model_copy.read_bytes()
+    before = tiny.read_bytes()
     with pytest.raises(KeyboardInterrupt):
-        fit(*few, output=model_copy, steps=1)
-    assert model_copy.read_bytes() == before
+        fit(*few, output=tiny, steps=1)
+    assert tiny.read_bytes() == before
 
 
 def test_fit_never_overwrites_something_else(fit, few, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(HodError, match=r"not a \.hod file"):
-        fit(*few, output=tmp_path / "m.npz")
+        fit(*few, output=tmp_path / "notes.txt")

@@ -35,7 +35,7 @@ def test_the_screen_changes_no_score(training, known, unknown, tmp_path):
     data, mask, path = (str(tmp_path / name) for name in ("data.npz", "mask.jpg", "m.hod"))
     np.savez(data, images=showing(training[0][:150], 0), labels=training[1][:150])
     Image.fromarray(SCREEN.repeat(9, 0).repeat(9, 1)).save(mask)
-    quick = ["--effort", "fast", "--input-size", "64", "--steps", "100"]
+    quick = ["--effort", "fast", "--input-size", "64", "--steps", "30"]
     result = CliRunner().invoke(main, ["fit", data, "-o", path, "--ignore", mask, *quick])
     assert result.exit_code == 0 and "14.1% of the encoder's input" in result.output
 

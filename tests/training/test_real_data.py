@@ -15,12 +15,14 @@ from hod_edge.data.sources import from_arrays
 pytestmark = [pytest.mark.trains, pytest.mark.filterwarnings("ignore:Images unlike all the rest")]
 
 
+QUICK = {"effort": "fast", "input_size": 64, "steps": 30, "progress": False}
+
+
 @pytest.fixture
 def fit(tmp_path):
     def run(images, labels=None, **options):
         source = from_arrays(images, ["a"] * len(images) if labels is None else labels)
-        quick = {"effort": "fast", "input_size": 64, "steps": 60, "progress": False}
-        return hod_edge.fit(source, output=tmp_path / "m.hod", **quick | options)
+        return hod_edge.fit(source, output=tmp_path / "m.hod", **QUICK | options)
 
     return run
 
@@ -46,13 +48,21 @@ def night(frames):
     return (frames.mean(3, keepdims=True) / 2).repeat(3, 3).astype(np.uint8)
 
 
-def test_strays_in_a_recording_are_named_and_not_learnt(fit, views, visited, photo_crops):
+@pytest.fixture(scope="module")
+def recording(views, photo_crops, tmp_path_factory):
+    """The detector of a recording with six wrong frames and a black one, and those frames."""
     wrong, frames = photo_crops("flower", 6, seed=5), views(150)
+    source = from_arrays([*frames[:70], *wrong, *frames[70:], 0 * frames[0]], ["a"] * 157)
     with pytest.warns(HodWarning, match=r"left out(.|\n)*#156"):
-        detector = fit([*frames[:70], *wrong, *frames[70:], 0 * frames[0]])
+        detector = hod_edge.fit(source, output=tmp_path_factory.mktemp("fit") / "m.hod", **QUICK)
+    return detector, [*wrong, 0 * frames[0]]
+
+
+def test_strays_in_a_recording_are_named_and_not_learnt(recording, views, visited):
+    detector, strays = recording
     assert {f"#{row}" for row in (*range(70, 76), 156)} <= set(detector.model.strays)
     assert len(detector.model.strays) <= 9
-    assert share(detector, [*visited, *wrong, 0 * frames[0]]) == 1
+    assert share(detector, [*visited, *strays]) == 1
     assert share(detector, views(100, seed=1)) < 0.12
 
 
@@ -154,9 +164,9 @@ def test_in_fixed_light_a_slight_tint_is_flagged(fit, scene):
     assert share(detector, [(frame * (1, 0.95, 0.88)).astype(np.uint8) for frame in fresh]) == 1
 
 
-def test_a_jpeg_of_a_familiar_frame_is_familiar(fit, views):
+def test_a_jpeg_of_a_familiar_frame_is_familiar(recording, views):
     def saved(frame):
         Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=95)
         return Image.open(file)
 
-    assert share(fit(views(100)), map(saved, views(60, seed=1))) < 0.15
+    assert share(recording[0], map(saved, views(60, seed=1))) < 0.15

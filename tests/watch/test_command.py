@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -46,8 +47,13 @@ def test_a_signal_ends_with_a_summary(camera, known, number, names):
 
 def test_live_view_on_a_terminal(intrusion_film):
     ours, theirs = pty.openpty()
-    subprocess.run([*COMMAND, intrusion_film], stdout=theirs, check=True)
-    shown = os.read(ours, 100_000).decode()
+    with subprocess.Popen([*COMMAND, intrusion_film], stdout=theirs) as process:
+        os.close(theirs)
+        chunks = []
+        with suppress(OSError):  # which is how Linux ends a terminal's output
+            while chunk := os.read(ours, 4096):  # as it comes, or a full terminal would block it
+                chunks.append(chunk)
     os.close(ours)
-    os.close(theirs)
+    shown = b"".join(chunks).decode()
+    assert process.returncode == 0
     assert "ok    frame 0" in shown and "ALARM: score" in shown and "alarms: 1" in shown

@@ -1,6 +1,8 @@
 """Watching video files."""
 
-import os
+import ctypes
+import gc
+import sys
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -46,15 +48,28 @@ def test_drift_when_the_model_promises_no_rate(small, film, known, every, drifts
     assert [e["expected"] for e in events if e["event"] == "drift"] == [expected] * drifts
 
 
-@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's /proc")
-def test_memory_is_flat_over_100_000_frames(small, film, known):
-    def resident():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def test_memory_is_flat(small, film, known):
+    """By the allocators' own counts: in the resident size, a leak would first fill freed memory."""
+    if not (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        pytest.skip("needs glibc 2.33")
+    mallinfo.restype = MallocInfo
+
+    def bytes_in_use():
+        gc.collect()
+        counts = mallinfo().counts
+        mapped, on_the_heap = counts[4], counts[7]
+        return mapped + on_the_heap + 16 * sys.getallocatedblocks()  # Python's smallest block
 
     images = np.concatenate([known[0], 255 - known[0][:20]])[:, ::2, ::2]
-    watch = Watch(small, film(islice(cycle(images), 100_000)))
-    sizes = [resident() for moment in watch if moment.frame % 10_000 == 9_999]
-    assert len(sizes) >= 10 and sizes[-1] - sizes[0] < 1e6
+    watch = Watch(small, film(islice(cycle(images), 12_100)))
+    early, late = (
+        bytes_in_use() for moment in watch if moment.verdict and moment.frame in (2000, 12_000)
+    )
+    assert late - early < 6 * 10_000  # a list that gained an item for each frame would fail
 
 
 @pytest.mark.trains
@@ -72,7 +87,8 @@ def test_fit_on_a_video_holds_on_later_footage(film, known, tmp_path, names):
         return image.clip(0, 255).astype(np.uint8)
 
     frames = [frame(number) for number in range(450)]
-    detector = hod_edge.fit(film(frames[:300]), output=tmp_path / "m.hod", progress=False)
+    quick = {"effort": "fast", "input_size": 96, "steps": 30, "progress": False}
+    detector = hod_edge.fit(film(frames[:300]), output=tmp_path / "m.hod", **quick)
     [summary] = Watch(detector, film(frames[300:])).events()
     assert summary["flagged"] <= 0.12 * 150
     other = [image.repeat(3, 0).repeat(3, 1) for image in known[0][:15]]

@@ -13,7 +13,7 @@ import subprocess
 import threading
 import traceback
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -288,6 +288,7 @@ def install(folder, sanitizers=None):
     """Call this before anything has looked for the real driver."""
     driver, names = Driver(), itertools.count()
 
+    @cache  # tests that start from another cache folder ask for the same kernels again
     def compile_library(source, *options):
         library = folder / f"{next(names)}.so"
         flags = ["-std=c++20", "-O1", "-g", "-shared", "-fPIC", "-fno-strict-aliasing", *options]
