@@ -1,9 +1,11 @@
 """anomalib's PatchCore and PaDiM: its torch models, image reader and pre-processing, at 256 px."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,15 +17,17 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize, to_dtype
 
 SIZE = 256
-CORESET = 0.01
+CORESET, DEFAULT_CORESET = 0.01, 0.1
 TIMED_ROWS = 2560  # the coreset of 250 images
+DEFAULT = "PatchCore, WideResNet-50"
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
+_FEWEST_STEPS = 20
 _BLOCK = 512  # rows, which then stay in the cache
 
 _MODELS = {
     "PaDiM, ResNet-18": Padim,
     "PatchCore, MobileNetV3": partial(Patchcore, MOBILENET, layers=(2, 3)),  # strides 8 and 16
-    "PatchCore, WideResNet-50": Patchcore,
+    DEFAULT: Patchcore,
 }
 
 
@@ -38,6 +42,34 @@ class BlockwiseGreedy(KCenterGreedy):
         self.min_distances = new if self.min_distances is None else self.min_distances.minimum(new)
 
 
+class ClockedGreedy(KCenterGreedy):
+    """anomalib's sampler as it is. It notes when each step begins, and stops after a `deadline`."""
+
+    def __init__(self, patches: Tensor, deadline: float) -> None:
+        super().__init__(patches, DEFAULT_CORESET)
+        self.starts: list[float] = []
+        self._deadline = deadline
+
+    def update_distances(self, cluster_center: Tensor) -> None:
+        self.starts.append(time.perf_counter())
+        if len(self.starts) > _FEWEST_STEPS and self.starts[-1] > self._deadline:
+            raise TimeoutError
+        super().update_distances(cluster_center)
+
+
+class FitTimes(NamedTuple):
+    """Every step of the sampler does the same work, so the rest can be projected."""
+
+    seconds: float
+    steps_done: int
+    steps: int
+    step_seconds: float
+
+    @property
+    def projected_seconds(self) -> float:
+        return self.seconds + (self.steps - self.steps_done) * self.step_seconds
+
+
 class Peer:
     def __init__(self, name: str, seed: int = 0) -> None:
         torch.manual_seed(seed)
@@ -47,14 +79,21 @@ class Peer:
         self._is_patchcore = isinstance(module, Patchcore)
 
     def fit(self, images: Sequence[Path]) -> None:
-        self._model.train()
-        for path in images:
-            self._run(read_image(path, as_tensor=True))
+        self._embed(images)
         if self._is_patchcore:
             self._model.memory_bank = BlockwiseGreedy(self._patches(), CORESET).sample_coreset()
         else:
             self._model.fit()
         self._model.eval()
+
+    def time_default_fit(self, images: Sequence[Path], most_seconds: float) -> FitTimes:
+        start = time.perf_counter()
+        self._embed(images)
+        sampler = ClockedGreedy(self._patches(), start + most_seconds)
+        with suppress(TimeoutError):
+            sampler.sample_coreset()
+        seconds, step = time.perf_counter() - start, float(np.median(np.diff(sampler.starts)))
+        return FitTimes(seconds, len(sampler.starts), sampler.coreset_size - 1, step)
 
     def fill(self, frames: Sequence[np.ndarray], rows: int) -> None:
         """Give PatchCore a bank of `rows` patches: its search takes as long on any."""
@@ -79,6 +118,11 @@ class Peer:
         """The frame is shrunk as bytes, which is quicker than anomalib's own way, as floats."""
         image = resize(torch.from_numpy(frame).permute(2, 0, 1), [SIZE, SIZE])
         return self._run(to_dtype(image, scale=True))
+
+    def _embed(self, images: Sequence[Path]) -> None:
+        self._model.train()
+        for path in images:
+            self._run(read_image(path, as_tensor=True))
 
     @torch.inference_mode()
     def _run(self, image: Tensor) -> Any:

@@ -25,7 +25,7 @@ from typing import Any
 import av
 import click
 import numpy as np
-from harness import hardware, print_table, timed
+from harness import hardware, output_option, print_table, timed, write_results
 from soak import running
 
 from hod_edge import Detector, HodWarning, Watch
@@ -192,6 +192,7 @@ def most_held(share: Callable[[int], float], guess: int) -> int:
 @click.option("--fps", type=click.IntRange(1), default=10, help="Of each camera.")
 @click.option("--cores", type=click.IntRange(1), default=2)
 @click.option("--seconds", type=click.FloatRange(1), default=20.0, help="For each count tried.")
+@output_option("cameras.json")
 def main(
     model: Path,
     video: Path,
@@ -201,6 +202,7 @@ def main(
     fps: int,
     cores: int,
     seconds: float,
+    output: Path,
 ) -> None:
     os.environ.pop("http_proxy", None)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
@@ -214,12 +216,12 @@ def main(
         costs = frame_costs(detector, clip, len(packets), rounds)
         flagged = np.mean(detector.score(decoded(clip)) > detector.threshold)
     click.echo(f"{', '.join(hardware().values())}. {flagged:.0%} of the frames are flagged.")
-    print_table(
-        [
-            {"loop": name, "CPU ms a frame": 1e3 * cost, "watch / this": costs[WATCH] / cost}
-            for name, cost in costs.items()
-        ]
-    )
+    loops = [
+        {"loop": name, "CPU ms a frame": 1e3 * cost, "watch / this": costs[WATCH] / cost}
+        for name, cost in costs.items()
+    ]
+    print_table(loops)
+    write_results(output, flagged=flagged, loops=loops)
     if watch_only:
         return
     with Cameras(packets, fps) as cameras:
@@ -235,6 +237,7 @@ def main(
         ]
         cameras.shutdown()
     print_table(rows)
+    write_results(output, flagged=flagged, loops=loops, cameras=rows)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import numpy as np
 import onnxruntime
-from harness import hardware, print_table, time_calls
+from harness import hardware, output_option, print_table, time_calls, write_results
 from onnxruntime import quantization
 
 from hod_edge import geometry
@@ -22,7 +22,7 @@ from hod_edge.data.stack import ImageStack
 from hod_edge.model.file import load_model, model_path
 from hod_edge.scoring.outputs import Encode, Outputs
 
-_IMAGES, _BATCH = 256, 8
+_IMAGES, _BATCH = 128, 8
 _OPENVINO = "OpenVINOExecutionProvider"  # from onnxruntime-openvino, in the place of onnxruntime
 
 
@@ -81,8 +81,9 @@ def ways(graph: bytes, threads: int, images: np.ndarray) -> dict[str, Encode]:
 @click.argument("data")
 @click.option("--model", "path", type=Path, help="[default: the one that Detector() opens]")
 @click.option("--threads", default=1, type=click.IntRange(1))
+@output_option("encoder.json")
 @plain_messages()
-def main(data: str, path: Path | None, threads: int) -> None:
+def main(data: str, path: Path | None, threads: int, output: Path) -> None:
     model = load_model(model_path(path))
     variant = model.fp32
     with ImageStack(data, model.preprocessing) as stack:
@@ -97,7 +98,7 @@ def main(data: str, path: Path | None, threads: int) -> None:
 
     exact, threshold = embed(encoders["as shipped"]), variant.threshold
     single, batched = (
-        time_calls({name: call(encode, frames) for name, encode in encoders.items()}, 400 // frames)
+        time_calls({name: call(encode, frames) for name, encode in encoders.items()}, 160 // frames)
         for frames in (1, _BATCH)
     )
     rows = []
@@ -113,6 +114,7 @@ def main(data: str, path: Path | None, threads: int) -> None:
         )
     click.echo(f"{hardware()}\nonnxruntime {onnxruntime.__version__}, threads: {threads}")
     print_table(rows)
+    write_results(output, onnxruntime=onnxruntime.__version__, threads=threads, ways=rows)
 
 
 if __name__ == "__main__":

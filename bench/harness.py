@@ -1,5 +1,6 @@
 """What every benchmark shares: its hardware, frames, clock and table."""
 
+import json
 import os
 import platform
 import resource
@@ -7,8 +8,9 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import click
 import numpy as np
 from PIL import Image
 
@@ -17,16 +19,20 @@ from hod_edge.cli.output import print_table
 
 __all__ = [
     "camera_frames",
+    "cold_durations",
     "durations",
     "hardware",
+    "output_option",
     "peak_megabytes",
     "print_table",
     "time_calls",
     "time_repeats",
     "timed",
+    "write_results",
 ]
 
 _ROUNDS, _WARM_UP = 4, 5
+_SWEPT_BYTES = 64 << 20  # more than the caches that a core can use
 _Result = TypeVar("_Result")
 
 
@@ -45,6 +51,17 @@ def hardware() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
     }
+
+
+def output_option(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--output", default=name, type=Path, help="Where the JSON goes.")
+
+
+def write_results(path: Path, **results: Any) -> str:
+    """With the hardware. Returns the JSON."""
+    text = json.dumps({"hardware": hardware()} | results, indent=2)
+    path.write_text(text + "\n")
+    return text
 
 
 def camera_frames(height: int, width: int, count: int = 8) -> list[np.ndarray]:
@@ -82,18 +99,32 @@ def durations(
     return {name: np.array(seconds) for name, seconds in times.items()}
 
 
+def cold_durations(
+    calls: Mapping[str, Callable[[int], object]], repeats: int
+) -> dict[str, np.ndarray]:
+    """As `durations`, but call by call, with the caches emptied first as decoding leaves them."""
+    ballast = np.zeros(_SWEPT_BYTES, np.uint8)
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for count in range(-_WARM_UP, repeats):
+        for name, call in calls.items():
+            ballast += 1
+            times[name].append(timed(partial(call, count))[1])
+    return {name: np.array(seconds[_WARM_UP:]) for name, seconds in times.items()}
+
+
 def time_repeats(work: Callable[[], object], repeats: int, warm_up: int = 0) -> np.ndarray:
     """`durations` of a single call without arguments."""
     return durations({"": lambda _: work()}, repeats, warm_up)[""]
 
 
 def time_calls(
-    calls: Mapping[str, Callable[[int], object]], repeats: int
+    calls: Mapping[str, Callable[[int], object]], repeats: int, cold: bool = False
 ) -> dict[str, dict[str, float]]:
-    """The median and 99th percentile of each call's `durations`, once warm, in milliseconds."""
+    """The median and 99th percentile of each call's times, in milliseconds."""
+    times = cold_durations(calls, repeats) if cold else durations(calls, repeats, _WARM_UP)
     return {
         name: {"p50_ms": 1e3 * float(np.median(s)), "p99_ms": 1e3 * float(np.quantile(s, 0.99))}
-        for name, s in durations(calls, repeats, _WARM_UP).items()
+        for name, s in times.items()
     }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import cv2
 import numpy as np
-from harness import camera_frames, hardware, print_table, timed
+from harness import camera_frames, hardware, output_option, print_table, timed, write_results
 from PIL import Image
 
 from hod_edge import sample
@@ -25,6 +25,29 @@ RMD = """
 import sys, numpy, hod_edge
 rows = numpy.random.default_rng(0).standard_normal((int(sys.argv[1]), 512), "f4")
 hod_edge.OODMetric(rows, numpy.arange(len(rows)) % 10).compute_rmd(rows)
+"""
+GUARD = """
+import sys, numpy, hod_edge
+rows = numpy.random.default_rng(0).standard_normal((int(sys.argv[1]), 512), "f4")
+guard = hod_edge.Guard.fit(rows, numpy.arange(len(rows)) % 10)
+guard.score(rows)
+guard.save(sys.argv[2])
+"""
+# The peak memory is the server's, which is the larger.
+POST = """
+import http.client, pathlib, subprocess, sys
+program, model, folder = sys.argv[1:]
+command = [program, "serve", model, "--port=0"]
+with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    try:
+        address = next(line for line in server.stderr if line.startswith("Serving at"))
+        connection = http.client.HTTPConnection("127.0.0.1", int(address.rpartition(":")[2]))
+        for path in pathlib.Path(folder).rglob("*.jpg"):
+            connection.request("POST", "/predict", path.read_bytes())
+            answer = connection.getresponse()
+            assert (body := answer.read()) and answer.status == 200, body
+    finally:
+        server.terminate()
 """
 # A child's peak memory starts from its parent's, so each command is started from a small one.
 WATCHER = """
@@ -60,9 +83,9 @@ def pictures(source: Path, count: int, folder: Path) -> Path:
     return folder
 
 
-def photos(count: int, folder: Path) -> Path:
+def photos(count: int, folder: Path, height: int, width: int) -> Path:
     folder.mkdir()
-    Image.fromarray(camera_frames(3000, 4000, 1)[0]).save(folder / "0.jpg", quality=92)
+    Image.fromarray(camera_frames(height, width, 1)[0]).save(folder / "0.jpg", quality=92)
     for row in range(1, count):
         os.link(folder / "0.jpg", folder / f"{row}.jpg")
     return folder
@@ -80,28 +103,32 @@ def video(count: int, path: Path) -> Path:
 def jobs(scale: int, folder: Path) -> Iterator[Job]:
     folder.mkdir()
     model, count = folder / "model.hod", 100 * scale
-    train = pictures(sample.TRAIN, 5 * count, folder / "train")
+    train = pictures(sample.TRAIN, 2 * count, folder / "train")
     known = pictures(sample.TEST, count, folder / "known")
     unknown = pictures(sample.UNKNOWN, count, folder / "unknown")
-    large = photos(10 * scale, folder / "photos")
-    yield "fit", 5 * count, [HOD_EDGE, "fit", train, "--output", model]
+    large = photos(4 * scale, folder / "photos", 3000, 4000)
+    yield "fit", 2 * count, [HOD_EDGE, "fit", train, "--output", model]
     if scale == 1:
-        yield "first verdict", 1, [HOD_EDGE, "predict", model, next(known.rglob("*.jpg"))]
-        yield "import pytorch_ood", 1, [sys.executable, "-c", "import pytorch_ood.detector"]
+        frame = photos(1, folder / "frame", 1080, 1920) / "0.jpg"
+        yield "first verdict, 1080p", 1, [HOD_EDGE, "predict", model, frame]
     yield "predict", count, [HOD_EDGE, "predict", model, known]
-    yield "predict, 12 MP", 10 * scale, [HOD_EDGE, "predict", model, large]
-    yield "score(batch)", 3 * count, [sys.executable, "-c", BATCH, model, 3 * count]
+    yield "predict, 12 MP", 4 * scale, [HOD_EDGE, "predict", model, large]
+    yield "POST /predict", count, [sys.executable, "-c", POST, HOD_EDGE, model, known]
+    yield "score(batch)", count, [sys.executable, "-c", BATCH, model, count]
     yield "watch, 720p", count, [HOD_EDGE, "watch", model, video(count, folder / "film.mp4")]
     evaluate = [HOD_EDGE, "eval", model, "--known", known, "--unknown", unknown]
     yield "eval", 2 * count, evaluate
     yield "eval --report", 2 * count, [*evaluate, "--report", folder / "report.html"]
+    yield "export", 2 * count, [HOD_EDGE, "export", model, "--output", folder / "model.onnx"]
     yield "calibrate", count, [HOD_EDGE, "calibrate", model, known]
     yield "bank add", count, [HOD_EDGE, "bank", "add", model, unknown]
-    yield "OODMetric, 512-d", 50 * count, [sys.executable, "-c", RMD, 50 * count]
+    yield "Guard, 512-d", 20 * count, [sys.executable, "-c", GUARD, 20 * count, folder / "a.guard"]
+    yield "OODMetric, 512-d", 20 * count, [sys.executable, "-c", RMD, 20 * count]
 
 
 @click.command(help=__doc__)
-def main() -> None:
+@output_option("interfaces.json")
+def main(output: Path) -> None:
     rows: dict[str, dict[str, object]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for scale, prefix in ((1, ""), (10, "10x: ")):
@@ -111,6 +138,7 @@ def main() -> None:
                 row |= {f"{prefix}s": seconds, f"{prefix}MB": peak}
     click.echo(hardware())
     print_table([dict.fromkeys(rows["fit"], "") | row for row in rows.values()])
+    write_results(output, commands=list(rows.values()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""Time a frame's way to its verdict, stage by stage and end to end."""
+"""Time a frame's way to its verdict, stage by stage and end to end, with cold caches."""
 
-import json
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,15 +7,23 @@ from typing import Any
 
 import click
 import numpy as np
-from harness import camera_frames, hardware, peak_megabytes, print_table, time_calls
+from harness import (
+    camera_frames,
+    hardware,
+    output_option,
+    peak_megabytes,
+    print_table,
+    time_calls,
+    write_results,
+)
 
 from hod_edge import Detector, HodError
 from hod_edge.backends.cpu import CpuEncoder
 from hod_edge.cli.output import json_option, plain_messages
-from hod_edge.cores import usable_cores
 from hod_edge.frames.pixels import as_pixels
 from hod_edge.model.summary import summarise
 
+_FACTS = "backbone", "input_size", "dim", "bank_rows", "patch_bank_rows"
 WHOLE, WITH_HEAT = "end to end", "with heat map"
 
 
@@ -36,7 +43,7 @@ def cpu_stages(
         "resize": resize,
         "encoder": lambda _: encode(image),
         "novelty": lambda _: scorer.embed(outputs),
-        "search": lambda _: scorer.index.search(query, scorer.k),
+        "search": lambda _: scorer.index.search(query, scorer.k, threads),
     }
     if patches := scorer.patches:
         stages["patch search"] = lambda _: patches.distances(outputs.patches, threads)
@@ -54,15 +61,15 @@ def wants_patchcore(asked: bool | None, comparable: bool) -> bool:
 @click.option("--model", type=Path, help="[default: the one that Detector() opens]")
 @click.option("--frame", default=(1920, 1080), type=(click.IntRange(1),) * 2, metavar="W H")
 @click.option("--device", default="auto", type=click.Choice(["auto", "cpu", "cuda"]))
-@click.option("--threads", default=usable_cores(), type=click.IntRange(1))
-@click.option("--repeats", default=400, type=click.IntRange(1))
+@click.option("--threads", default=1, type=click.IntRange(1))
+@click.option("--repeats", default=100, type=click.IntRange(1))
 @click.option("--peers", is_flag=True, help="Time other pipelines too. Needs the bench extra.")
 @click.option(
     "--anomalib/--no-anomalib",
     default=None,
     help="Time its PatchCore too. [default: with --peers and a one-class model, if installed]",
 )
-@click.option("--output", default="latency.json", type=Path, help="Where the JSON goes.")
+@output_option("latency.json")
 @json_option
 def main(
     model: Path | None,
@@ -94,13 +101,13 @@ def main(
             import anomalib_peers
 
             rivals |= anomalib_peers.pipelines(frames, threads)
-        times = time_calls(calls | rivals, repeats)
+        times = time_calls(calls | rivals, repeats, cold=True)
 
     facts = summarise(detector.model)
     report: dict[str, dict[str, Any]] = {
         "hardware": hardware(),
         "run": {"device": detector.device, "threads": threads, "frame": f"{frame[0]}x{frame[1]}"},
-        "model": {key: facts[key] for key in ("backbone", "input_size", "dim", "bank_rows")},
+        "model": {key: facts[key] for key in _FACTS},
         "memory": {
             "process_peak_mb": round(memory),
             "frames_mb": round(sum(frame.nbytes for frame in frames) / 1e6),
@@ -108,8 +115,7 @@ def main(
             "bank_bytes": facts["bank_bytes"],
         },
     }
-    text = json.dumps(report | {"times": times}, indent=2)
-    output.write_text(text + "\n")
+    text = write_results(output, **report, times=times)
     if as_json:
         click.echo(text)
         return

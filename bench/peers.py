@@ -19,8 +19,6 @@ from hod_edge.training.augment import float_batches
 from hod_edge.training.backbones import pretrained_backbone
 from hod_edge.training.export import export_graph
 
-BANK_ROWS = 5000
-
 
 class LastStage(nn.Module):
     def __init__(self, backbone: str, shape: tuple[int, int]) -> None:
@@ -39,16 +37,16 @@ class LastStage(nn.Module):
 def pipelines(
     model: Model, frames: list[np.ndarray], threads: int
 ) -> dict[str, Callable[[int], object]]:
-    """From a frame to a score. The bank is random: a flat search takes as long on any rows."""
+    """From a frame to a score, with as many rows as `model`. A flat search takes as long on any."""
     threadpool_limits(threads)
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
     shape, k = model.preprocessing.shape, model.fp32.scorer.k
-    network = LastStage(model.settings.backbone, shape)
-    bank = torch.rand(BANK_ROWS, network.backbone.summary(torch.zeros(1, 3, *shape)).shape[1])
+    network, rows = LastStage(model.settings.backbone, shape), len(model.fp32.scorer.bank)
+    bank = torch.rand(rows, network.backbone.summary(torch.zeros(1, 3, *shape)).shape[1])
 
     knn = KNN(network.backbone.summary, k=k)
-    knn.fit_features(bank, torch.zeros(BANK_ROWS))
+    knn.fit_features(bank, torch.zeros(rows))
     prepare = transforms.Compose([transforms.Resize(shape), transforms.ToTensor()])
 
     @torch.inference_mode()
