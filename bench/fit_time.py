@@ -22,7 +22,8 @@ def main(folder: Path, stop_at: float, output: Path) -> None:
     images = sorted(path for path in folder.rglob("*") if path.suffix in (".jpg", ".png"))
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-c", "from hod_edge.cli.main import main; main()", "fit"]
-        ours, peak = measure([*command, folder, "--device=cpu", f"--output={scratch}/model.hod"])
+        used = measure([*command, folder, f"--output={scratch}/model.hod"])
+    ours, peak = used["s"], used["MB"]
     theirs = anomalib_peers.Peer(anomalib_peers.DEFAULT).time_default_fit(images, stop_at * ours)
     times = {
         "hod-edge fit": ours,

@@ -54,20 +54,21 @@ WATCHER = """
 import os, subprocess, sys
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
 _, status, usage = os.wait4(child.pid, 0)
-print(usage.ru_maxrss)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(bool(status))
 """
 
 Job = tuple[str, int, list[object]]  # what, on how many items, the command
 
 
-def measure(command: list[object]) -> tuple[float, float]:
-    """Seconds from start to exit, and peak megabytes on Linux."""
+def measure(command: list[object]) -> dict[str, float]:
+    """Seconds from start to exit, CPU seconds, and peak megabytes on Linux."""
     watched = [sys.executable, "-S", "-c", WATCHER, *map(str, command)]
     done, seconds = timed(lambda: subprocess.run(watched, capture_output=True, text=True))
     if done.returncode:
         raise click.ClickException(done.stderr)
-    return seconds, int(done.stdout) * 1024 / 1e6
+    cpu_seconds, peak = map(float, done.stdout.split())
+    return {"s": seconds, "CPU s": cpu_seconds, "MB": peak * 1024 / 1e6}
 
 
 def pictures(source: Path, count: int, folder: Path) -> Path:
@@ -133,9 +134,8 @@ def main(output: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for scale, prefix in ((1, ""), (10, "10x: ")):
             for name, count, command in jobs(scale, Path(scratch, str(scale))):
-                seconds, peak = measure(command)
                 row = rows.setdefault(name, {"": name, "items": count})
-                row |= {f"{prefix}s": seconds, f"{prefix}MB": peak}
+                row |= {prefix + unit: value for unit, value in measure(command).items()}
     click.echo(hardware())
     print_table([dict.fromkeys(rows["fit"], "") | row for row in rows.values()])
     write_results(output, commands=list(rows.values()))
