@@ -79,7 +79,8 @@ static inline Shorts byte_products(Shorts small, Shorts signs) {
   return Shorts(_mm256_maddubs_epi16(__m256i(small), __m256i(signs)));
 #else
   using Signed = short __attribute__((vector_size(sizeof(Shorts))));
-  return (small & 255) * Shorts(Signed(signs << 8) >> 8) + (small >> 8) * Shorts(Signed(signs) >> 8);
+  return (small & 255) * Shorts(Signed(signs << 8) >> 8) +
+         (small >> 8) * Shorts(Signed(signs) >> 8);
 #endif
 }
 

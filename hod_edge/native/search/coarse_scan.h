@@ -35,7 +35,8 @@ float prepare(const CoarseBank& coarse, const float* point, CoarseQuery& query) 
   // Both halves of squared lengths are rounded down, and the 1 keeps the sum from going below 0.
   query.own_terms = uint16_t(length / 2 - shift + 1);
   for (int pair = 0; pair < (dim + 1) / 2; ++pair)
-    query.pairs[pair] = ((-snapped[2 * pair] & 255) | (-snapped[2 * pair + 1] & 255) << 8) * 0x10001u;
+    query.pairs[pair] =
+        ((-snapped[2 * pair] & 255) | (-snapped[2 * pair + 1] & 255) << 8) * 0x10001u;
   return error;
 }
 
@@ -63,7 +64,7 @@ float prepare(const CoarseBank& coarse, const float* point, CoarseQuery& query) 
   }
 }
 
-// Fills each query's block_gaps, and its entry of `errors` with how far from those the truth may be.
+// Fills each query's block_gaps, and its entry of `errors` with a bound on their error.
 void measure_coarsely(const Bank& bank, const Query* queries, int count, float* errors) {
   const CoarseBank& coarse = *bank.coarse;
   const int pairs = (bank.dim + 1) / 2;

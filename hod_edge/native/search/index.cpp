@@ -92,7 +92,7 @@ struct Index::Workspace {
 };
 
 Bank Index::bank_for(size_t queries, size_t k) const {
-  Bank bank{dim_, block_count_, group_count_, blocks_.data(), rows_.data(), groups_.data(), nullptr};
+  Bank bank{dim_, block_count_, group_count_, blocks_.data(), rows_.data(), groups_.data(), {}};
   if (k > 1 || queries < kLeastCoarseQueries || dim_ < kLeastCoarseDim || dim_ > kMostCoarseDim ||
       block_count_ < kLeastCoarseBlocks || block_count_ > kMostCoarseBlocks)
     return bank;
