@@ -20,7 +20,7 @@ from runs import Key, Run, read_runs, save_run
 from hod_edge import Detector, HodError, fit
 from hod_edge.model.summary import summarise
 
-OPTIONS = ("sets", "peer_images", "refit", *SWEPT)  # those of quality.py that are only for this
+OPTIONS = ("peer_images", *SWEPT)  # those of quality.py that are only for this
 OURS = "hod_edge"
 PEERS = ("PaDiM, ResNet-18", "PatchCore, MobileNetV3", "PatchCore, WideResNet-50")  # cheap first
 

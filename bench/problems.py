@@ -52,7 +52,10 @@ def one_class(data: Path) -> Iterator[Problem]:
         for label in sorted({sample.label for sample in train}):
             others = {NEAR: _where(test, label.__ne__)}
             yield Problem(
-                folder.name, _where(train, label.__eq__), _where(test, label.__eq__), others
+                f"{folder.name}/{label}",
+                _where(train, label.__eq__),
+                _where(test, label.__eq__),
+                others,
             )
 
 
@@ -66,7 +69,10 @@ def tuning(data: Path) -> Iterator[Problem]:
         for label in sorted({sample.label for sample in samples})[-3:]:
             unknown = {NEAR: _where(samples, label.__eq__), FAR: _wrong_scenes(folder, "train")}
             yield Problem(
-                folder.name, _where(train, label.__ne__), _where(fresh, label.__ne__), unknown
+                f"{folder.name}/{label}",
+                _where(train, label.__ne__),
+                _where(fresh, label.__ne__),
+                unknown,
             )
 
 

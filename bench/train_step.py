@@ -9,7 +9,7 @@ from study.experiments import END_TO_END, PAPER, Experiment
 from study.jobs import Job
 from study.methods import METHODS, Setting
 
-from hod_edge.training.distributed import local_device
+from hod_edge.training.devices import training_device
 
 EXPERIMENTS = {experiment.name: experiment for experiment in (END_TO_END, PAPER)}
 WAYS = {
@@ -25,7 +25,7 @@ START = 8  # steps that include every recording; a run of only these times the s
 def seconds(experiment: Experiment, method: str, runs: int, way: str, steps: int) -> float:
     training = replace(experiment.training(method, seed=0), steps=steps)
     job = Job("", experiment.network, training, (Setting(experiment.dims[-1]),) * runs)
-    pixels = torch.randint(256, (IMAGES, 32, 32, 3), dtype=torch.uint8, device=local_device())
+    pixels = torch.randint(256, (IMAGES, 32, 32, 3), dtype=torch.uint8, device=training_device())
     classes = torch.arange(IMAGES, device=pixels.device) % CLASSES
     return timed(lambda: job.train(pixels, classes, **WAYS[way]))[1]  # it waits for the GPU
 

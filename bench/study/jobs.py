@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hod_edge.training.distributed import local_device
+from hod_edge.training.devices import training_device
 from hod_edge.training.objectives import Objective
 from study.measure import Figures, measure
 from study.methods import Setting, Training
@@ -32,7 +32,7 @@ class Job:
     def figures(self, splits: Splits, **options: Any) -> list[Figures]:
         """`options` are those of `train_together`."""
         with _repeatable():
-            pixels = torch.as_tensor(splits.images, device=local_device())
+            pixels = torch.as_tensor(splits.images, device=training_device())
             classes = torch.as_tensor(splits.train_labels, device=pixels.device)
             return [
                 measure(self.training.method, trained, self._features(trained, pixels), splits)

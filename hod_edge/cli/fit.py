@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from hod_edge.cli.info import print_model
+from hod_edge.cli.output import device_option
 from hod_edge.model.file import DEFAULT_PATH
 from hod_edge.model.model import FOCUSES
 from hod_edge.training.api import fit_file
@@ -49,6 +50,7 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
 @click.option("--patch-bank-size", type=int, help="In bytes.")
 @click.option("--k", type=int, help="Score by the k-th neighbour's distance.  [default: 5]")
 @click.option("--seed", default=FitOptions.seed)
+@device_option
 @click.option("--force", is_flag=True, help="Write a model that accepts blank or foreign frames.")
 @click.option(
     "--steps", type=int, help="Of training the head, or with the paper preset the network."

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from hod_edge.errors import HodError, HodWarning
 
+DEVICES = ("auto", "cpu", "cuda")
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
 _ADVICE = 'See `hod-edge doctor`, or pass device="cpu".'
 _Opened = TypeVar("_Opened")
@@ -65,7 +66,7 @@ def require_gpu() -> None:
 
 def open_on_gpu(device: str, open_it: Callable[[], _Opened]) -> _Opened | None:
     """`open_it()` if `device` comes to CUDA, or None if the CPU is to do the work."""
-    if device not in ("auto", "cpu", "cuda"):
+    if device not in DEVICES:
         raise HodError(f'device is {device!r}. Pass "auto", "cpu" or "cuda".')
     if device == "cpu" or (device == "auto" and not gpu_present()):
         return None

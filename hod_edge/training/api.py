@@ -38,7 +38,7 @@ def fit(
         raise HodError("The second argument is `dim`. Pass labels by name: labels=...")
     chosen = FitOptions.of(dim=dim, **options)
     fit_file(open_source(data, labels=labels, channels=channels), output, chosen, progress=progress)
-    return Detector(output, channels=channels)
+    return Detector(output, channels=channels, device="cpu" if chosen.device == "cpu" else "auto")
 
 
 def fit_file(data: Data, output: ModelPath, options: FitOptions, *, progress: bool) -> Model:

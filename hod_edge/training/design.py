@@ -1,5 +1,6 @@
 """What a fit chooses from the data: its focus, and with it the backbone and the input's shape."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from hod_edge.training.options import EFFORTS, PATCH_EFFORTS, Effort, FitOptions
 
 _FEWEST_PIXELS = 128 * 128  # for patches: a smaller picture shows one thing, and no detail of it
 _MOST_ASPECT = 4.0
+_LEAST_TUNED_SIZE, _STRIDE = 96, 32
+_STEP_OVERHEAD = 2000  # the part of a tuning step's time that no size changes, in pixels an image
 
 
 class Design(NamedTuple):
@@ -19,7 +22,7 @@ class Design(NamedTuple):
     fixed_light: bool
 
 
-def choose_design(source: Source, options: FitOptions) -> Design:
+def choose_design(source: Source, options: FitOptions, tunes: bool = True) -> Design:
     """Good images of one class ask what is wrong in a frame. Several ask what the frame shows."""
     height, width = region_shape(source, options.region)
     suits_patches = len(source.classes) == 1 and height * width >= _FEWEST_PIXELS
@@ -27,6 +30,10 @@ def choose_design(source: Source, options: FitOptions) -> Design:
         "patches" if suits_patches and options.method == "default" else "frame"
     )
     effort = (PATCH_EFFORTS if focus == "patches" else EFFORTS)[options.effort]
+    tunes = tunes and options.method == "default" and len(source.classes) > 1
+    is_free = effort is EFFORTS["default"] and not (options.backbone or options.input_size)
+    if tunes and is_free and height:
+        effort = _for_small_pictures(effort, (height * width) ** 0.5)
     names = ("backbone", "input_size", "patch_dim", "patch_bank_size")
     asked = {name: value for name in names if (value := getattr(options, name)) is not None}
     effort = replace(effort, **asked)
@@ -34,6 +41,13 @@ def choose_design(source: Source, options: FitOptions) -> Design:
     if focus == "patches" and options.input_size is None and height:
         shape = _stretched(effort, width / height)
     return Design(focus, effort, shape, bool(options.fixed_light))
+
+
+def _for_small_pictures(effort: Effort, side: float) -> Effort:
+    """Enlarging them more than twice shows nothing new, so that time goes on more tuning."""
+    size = min(max(math.ceil(2 * side / _STRIDE) * _STRIDE, _LEAST_TUNED_SIZE), effort.input_size)
+    saving = (effort.input_size**2 + _STEP_OVERHEAD) / (size**2 + _STEP_OVERHEAD)
+    return replace(effort, input_size=size, tuning_steps=round(effort.tuning_steps * saving))
 
 
 def _stretched(effort: Effort, aspect: float) -> Shape:

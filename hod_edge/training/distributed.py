@@ -12,13 +12,6 @@ from torch import Tensor
 from hod_edge.errors import HodError
 
 
-def local_device() -> torch.device:
-    """This process's GPU, or the CPU."""
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cpu")
-
-
 def _launched() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
 
@@ -29,16 +22,15 @@ def is_follower() -> bool:
 
 
 @contextmanager
-def process_group() -> Iterator[torch.device]:
-    """Join torchrun's processes, if there are any, and yield this process's device."""
-    device = local_device()
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join torchrun's processes, if there are any."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
     joining = _launched() and not dist.is_initialized()
     if joining:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield device
+        yield
     finally:
         if joining:
             dist.destroy_process_group()

@@ -12,6 +12,7 @@ from hod_edge.data.survey import survey
 from hod_edge.errors import HodError
 from hod_edge.model.model import Model, Settings
 from hod_edge.training.design import choose_design
+from hod_edge.training.devices import explaining_memory, training_device
 from hod_edge.training.loop import seeded
 from hod_edge.training.measuring import measured
 from hod_edge.training.networks import from_pretrained, from_scratch
@@ -20,9 +21,9 @@ from hod_edge.training.split import usable_rows
 
 
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
-    design = choose_design(source, options)
+    device, design = training_device(options.device), choose_design(source, options)
     preprocessing = survey(source, design.shape, options.region, options.ignore)
-    with seeded(options.seed), ExitStack() as opened:
+    with seeded(options.seed), explaining_memory(), ExitStack() as opened:
         whole = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
         for label in np.unique(whole.labels).tolist():
             check_teachable(label)
@@ -39,9 +40,9 @@ def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
         rows = usable_rows(whole, ~left_out, most, options.false_alarm_rate)
         stack = whole.subset(rows)
         if options.preset:
-            trained = from_scratch(stack, design, options, progress)
+            trained = from_scratch(stack, design, options, device, progress)
         else:
-            trained = from_pretrained(stack, unknown, design, options, progress)
+            trained = from_pretrained(stack, unknown, design, options, device, progress)
         variant, left_out[rows] = measured(trained, stack, unknown, design, options, progress)
 
     settings = Settings(

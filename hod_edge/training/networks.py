@@ -48,6 +48,7 @@ def from_pretrained(
     unknown: ImageStack | None,
     design: Design,
     options: FitOptions,
+    device: torch.device,
     progress: bool,
 ) -> Trained:
     effort, rate, every = design.effort, options.false_alarm_rate, np.arange(len(stack))
@@ -59,7 +60,7 @@ def from_pretrained(
 
     backbone = pretrained_backbone(effort.backbone, stack.shape, cut=design.focus == "patches")
     decoys = SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
-    describer = Describer(backbone, stack.preprocessing)
+    describer = Describer(backbone, stack.preprocessing, device)
     vectors = PooledImages(describer, design, stack, every, decoys, unknown, progress)
     groups, screening = screen(vectors, stack, options.seed)
     # Only the head learns from the unknown examples.
@@ -81,8 +82,8 @@ def from_pretrained(
     if tunes:
         steps = round(effort.tuning_steps * growth(len(training)))
         targets = torch.from_numpy(classes[training])
-        tune_backbone(backbone, stack, training, targets, steps, options.seed, progress)
-        describer = Describer(backbone, stack.preprocessing)
+        tune_backbone(backbone, stack, training, targets, steps, options.seed, device, progress)
+        describer = Describer(backbone, stack.preprocessing, device)
         vectors = PooledImages(
             describer, design, stack, training, effort.most_decoys, unknown, progress
         )
@@ -92,7 +93,9 @@ def from_pretrained(
     return Trained(network, builder, training, held, folds, screening, evidence)
 
 
-def from_scratch(stack: ImageStack, design: Design, options: FitOptions, progress: bool) -> Trained:
+def from_scratch(
+    stack: ImageStack, design: Design, options: FitOptions, device: torch.device, progress: bool
+) -> Trained:
     """The paper's recipe, with no pretrained backbone to screen the images by."""
     from hod_edge.training.distributed import is_follower
     from hod_edge.training.scratch import INPUTS, train_hod
@@ -103,14 +106,16 @@ def from_scratch(stack: ImageStack, design: Design, options: FitOptions, progres
     names = ("backbone", "dim", "steps", "seed", "alpha", "sigma", "start", "checkpoint")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     title = "Training" if progress else None
-    body, curvature = train_hod(stack[training], stack.labels[training], progress=title, **given)
+    body, curvature = train_hod(
+        stack[training], stack.labels[training], device=device.type, progress=title, **given
+    )
     if is_follower():
         raise SystemExit(0)  # under torchrun, the first process alone goes on to write the model
     builder = _builder(classes, curvature, options)
     encoder, head = body.children()
     _, resnet = encoder.children()
     backbone = Backbone(design.effort.backbone, TimmStages(resnet, INPUTS), stack.shape)
-    describer = Describer(backbone, stack.preprocessing)
+    describer = Describer(backbone, stack.preprocessing, device)
     patch_head = solve_patch_head(describer, stack, training, design, options.seed)
     network = Network(backbone, last_mean, Top(nn.Identity(), head), patch_head)
     return Trained(network, builder, training, held, [held], None)

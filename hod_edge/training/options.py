@@ -5,6 +5,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from hod_edge.cuda.availability import DEVICES
 from hod_edge.data.sources import Data
 from hod_edge.errors import HodError
 from hod_edge.frames.mask import Mask
@@ -22,7 +23,7 @@ MAX_BANK_SIZE = 1 << 28
 class Effort:
     """A backbone and input size to use unless told otherwise, and how much work to put in.
 
-    Steps are those for a thousand training images.
+    Steps are those for a thousand training images of this size.
     """
 
     backbone: str
@@ -42,7 +43,7 @@ def growth(images: int) -> float:
 
 EFFORTS = {
     "fast": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 128, 2_000, 1_000, 0, 200),
-    "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 180, 200),
+    "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 200, 200),
     "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 2_000, 120, 200),
 }
 # Where patches lead, the backbone stays frozen and is cut after its middle stages.
@@ -88,6 +89,7 @@ class FitOptions:
     bank_size: int = 128_000
     k: int | None = None  # 5, or with the hod method the best on `unknown`
     seed: int = 0
+    device: str = "auto"
     force: bool = False
     steps: int | None = None  # by the effort and the number of images
     preset: str | None = None
@@ -107,6 +109,7 @@ class FitOptions:
     def __post_init__(self) -> None:
         _check_choice("effort", self.effort, tuple(EFFORTS))
         _check_choice("method", self.method, METHODS)
+        _check_choice("device", self.device, DEVICES)
         if self.focus is not None:
             _check_choice("focus", self.focus, FOCUSES)
             if self.method == "hod":
@@ -138,7 +141,7 @@ class FitOptions:
     @property
     def is_standard(self) -> bool:
         """Whether the detector is the one that its effort stands for, whatever it is to look at."""
-        names = ("effort", "focus", "fixed_light", "unknown", "region", "seed")
+        names = ("effort", "focus", "fixed_light", "unknown", "region", "seed", "device")
         free = {name: getattr(self, name) for name in names}
         return replace(self, k=self.neighbours) == self.of(k=5, **free)
 

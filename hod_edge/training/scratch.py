@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from hod_edge.errors import HodError
 from hod_edge.training.augment import DRAWS_PER_VIEW, augment, to_float
 from hod_edge.training.checkpoint import Checkpoint
+from hod_edge.training.devices import training_device
 from hod_edge.training.distributed import process_group, shard
 from hod_edge.training.heads import LorentzHead
 from hod_edge.training.loop import Recipe, has_bfloat16, seeded, train
@@ -48,6 +49,7 @@ def train_hod(
     sigma: float = SIGMA,
     start: int | None = None,
     seed: int = 0,
+    device: str = "auto",
     checkpoint: Path | None = None,
     progress: str | None = None,
 ) -> tuple[nn.Module, float]:
@@ -75,8 +77,10 @@ def train_hod(
         digest.update(classes.data)
         settings = f"{dim=} {batch=} {alpha=} {sigma=} {start=} {backbone} {digest.hexdigest()}"
         saved = Checkpoint(Path(checkpoint), settings)
-    recipe = hod_recipe(steps, seed)
-    train_on_images(objective, images, classes, batch, recipe, checkpoint=saved, progress=progress)
+    recipe, place = hod_recipe(steps, seed), training_device(device)
+    train_on_images(
+        objective, images, classes, batch, recipe, place, checkpoint=saved, progress=progress
+    )
 
     network = nn.Sequential(encoder, objective.head).eval().cpu()
     return network.to(memory_format=torch.contiguous_format), objective.head.curvature().item()
@@ -134,10 +138,11 @@ def train_on_images(
     classes: np.ndarray,
     batch: int,
     recipe: Recipe,
+    device: torch.device,
     **options: Any,
 ) -> None:
-    """Train on a GPU if there is one, and across processes under torchrun."""
-    with process_group() as device, torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    """Train on `device`, and across processes under torchrun."""
+    with process_group(device), torch.backends.cudnn.flags(enabled=True, benchmark=True):
         views = partial(augmented_views, torch.as_tensor(images, device=device))
         targets = torch.as_tensor(classes, device=device)
         recipe = replace(recipe, mixed_precision=has_bfloat16(device))

@@ -2,8 +2,7 @@
 
 Frozen features often cannot tell one road sign or gesture from the next. Tuned on the labels alone,
 they forget everything that the labels do not need, and that is where unknown things differ. So
-each image's feature is also held to what the pretrained backbone made of it, and in the end the
-weights go part of the way back.
+each image's feature is also held to what the pretrained backbone made of it.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,17 +13,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hod_edge import geometry
 from hod_edge.data.stack import ImageStack
 from hod_edge.training.augment import float_batches, nudge, repainted, to_float
 from hod_edge.training.backbones import Backbone
 from hod_edge.training.decoys import ALTERATIONS, DECOYS, decoy_classes
-from hod_edge.training.loop import Recipe, train
+from hod_edge.training.heads import lorentz_distances
+from hod_edge.training.loop import Recipe, has_bfloat16, train
 from hod_edge.training.options import growth
 from hod_edge.training.sampling import chances
 
 _REAL, _DECOYS_OF_A_KIND = 32, 2  # in a batch
-_CHANGE_KEPT = 0.7
 _CLASSIFIER_LEARNING_RATE = 2e-3
+_PROTOTYPE_DIM, _PROTOTYPE_RADIUS, _TEMPERATURE = 15, 1.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,15 @@ class _Tuning:
     frozen_share: float  # of the weights, from the input on: those layers take the most time
     learning_rate: float
     anchoring: float  # against the labels' loss
+    prototypes: bool  # whether `_Prototypes` classifies too
+    change_kept: float  # in the end, the weights go the rest of the way back
     decoys: tuple[Callable[[Tensor], Tensor], ...]
     gains_from_bfloat16: bool
 
 
-_WITH_BATCH_NORMS = _Tuning(0.02, 5e-4, 3.0, ALTERATIONS, gains_from_bfloat16=False)
+_WITH_BATCH_NORMS = _Tuning(0, 1e-3, 1.0, True, 1.0, ALTERATIONS, gains_from_bfloat16=False)
 # A transformer bears only small steps, and untuned it takes a blur or a texture for a thing.
-_WITHOUT_BATCH_NORMS = _Tuning(0.3, 5e-5, 1.0, DECOYS, gains_from_bfloat16=True)
+_WITHOUT_BATCH_NORMS = _Tuning(0.3, 5e-5, 1.0, False, 0.7, DECOYS, gains_from_bfloat16=True)
 
 
 def tune_backbone(
@@ -48,14 +51,18 @@ def tune_backbone(
     classes: Tensor,
     steps: int,
     seed: int,
+    device: torch.device,
     progress: bool,
 ) -> None:
-    """Change `backbone` in place. `classes` are those of `rows`, and count from 0."""
-    tuning = _tuning_for(backbone, len(rows))
-    mixed = tuning.gains_from_bfloat16 and torch.cpu._is_avx512_bf16_supported()
+    """Change `backbone` in place. `classes` are those of `rows`, and count from 0.
+
+    Batches are made on the CPU, so they are the same on any `device`.
+    """
+    tuning = _tuning_for(backbone.to(device), len(rows))
+    mixed = tuning.gains_from_bfloat16 and has_bfloat16(device)
     batches = float_batches(stack, rows, "Studying images" if progress else None)
-    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-        anchors = torch.cat([backbone.summary(images).float() for images in batches])
+    with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+        anchors = torch.cat([backbone.summary(images.to(device)).float() for images in batches])
     pretrained = {name: values.clone() for name, values in backbone.state_dict().items()}
     count, weights = int(classes.max()) + 1, chances(classes)
 
@@ -67,11 +74,11 @@ def tune_backbone(
         decoys = zip(tuning.decoys, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
         for kind, (alter, some, theirs) in enumerate(decoys):
             some[:], theirs[:] = alter(some).clone(), decoy_classes(theirs, kind, count)
-        return repainted(images, stack), labels, chosen[:_REAL]
+        return [each.to(device) for each in (repainted(images, stack), labels, chosen[:_REAL])]
 
     _thaw(backbone, tuning.frozen_share)
     train(
-        _AnchoredLoss(backbone, anchors, tuning.anchoring, count * (len(tuning.decoys) + 1)),
+        _AnchoredLoss(backbone, anchors, tuning, count).to(device),
         draw,
         Recipe(
             steps,
@@ -80,13 +87,16 @@ def tune_backbone(
             seed=seed,
             mixed_precision=mixed,
         ),
-        learning_rate_scales={"classifier.": _CLASSIFIER_LEARNING_RATE / tuning.learning_rate},
+        learning_rate_scales=dict.fromkeys(
+            ("classifier.", "prototypes."), _CLASSIFIER_LEARNING_RATE / tuning.learning_rate
+        ),
         progress="Tuning" if progress else None,
     )
     backbone.requires_grad_(False).zero_grad()
     for name, values in backbone.state_dict().items():
         if values.is_floating_point():
-            values.lerp_(pretrained[name], 1 - _CHANGE_KEPT)
+            values.lerp_(pretrained[name], 1 - tuning.change_kept)
+    backbone.cpu()
 
 
 def _tuning_for(backbone: Backbone, images: int) -> _Tuning:
@@ -106,13 +116,37 @@ def _thaw(network: nn.Module, frozen_share: float) -> None:
         values.requires_grad_(bool(end > frozen_share * ends[-1]))
 
 
+class _Prototypes(nn.Module):
+    """Logits: minus the distances to a learned point for each class, in a small Lorentz space.
+
+    A linear classifier is content once it can tell the classes apart. This one also draws each
+    class together, in about as few dimensions as the head will have.
+    """
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(
+            nn.BatchNorm1d(width, affine=False),
+            nn.Linear(width, _PROTOTYPE_DIM),
+            nn.BatchNorm1d(_PROTOTYPE_DIM, affine=False),
+        )
+        self.directions = nn.Linear(_PROTOTYPE_DIM, classes, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        tangents = geometry.bound_radius(self.embed(features) / _PROTOTYPE_DIM**0.5, 1.0)
+        both = torch.cat([tangents, functional.normalize(self.directions.weight)])
+        distances = lorentz_distances(_PROTOTYPE_RADIUS * both)[: len(features), len(features) :]
+        return -distances / _TEMPERATURE
+
+
 class _AnchoredLoss(nn.Module):
-    def __init__(self, backbone: Backbone, anchors: Tensor, anchoring: float, classes: int) -> None:
+    def __init__(self, backbone: Backbone, anchors: Tensor, tuning: _Tuning, classes: int) -> None:
         super().__init__()
         self.backbone, self.centre = backbone, anchors.mean(0)
-        self.anchors, self.anchoring = anchors - self.centre, anchoring
+        self.anchors, self.anchoring = anchors - self.centre, tuning.anchoring
         width = anchors.shape[1]
-        linear = nn.Linear(width, classes)
+        self.prototypes = _Prototypes(width, classes) if tuning.prototypes else None
+        linear = nn.Linear(width, classes * (len(tuning.decoys) + 1))
         nn.init.zeros_(linear.weight)  # a random one would begin by scrambling the backbone
         self.classifier = nn.Sequential(
             nn.BatchNorm1d(width, affine=False), nn.Dropout(0.2), linear
@@ -126,8 +160,9 @@ class _AnchoredLoss(nn.Module):
         return self
 
     def forward(self, images: Tensor, labels: Tensor, real_rows: Tensor) -> Tensor:
-        features = self.backbone.summary(images)
-        real = features[: len(real_rows)] - self.centre
-        drift = 1 - functional.cosine_similarity(real, self.anchors[real_rows]).mean()
-        mistakes = functional.cross_entropy(self.classifier(features), labels, label_smoothing=0.1)
-        return mistakes + self.anchoring * drift
+        features, real = self.backbone.summary(images), slice(len(real_rows))
+        loss = functional.cross_entropy(self.classifier(features), labels, label_smoothing=0.1)
+        if self.prototypes:
+            loss = loss + functional.cross_entropy(self.prototypes(features)[real], labels[real])
+        likeness = torch.cosine_similarity(features[real] - self.centre, self.anchors[real_rows])
+        return loss + self.anchoring * (1 - likeness.mean())

@@ -167,5 +167,5 @@ def test_two_processes_learn_what_one_does(tmp_path):
 
 
 if __name__ == "__main__":
-    with process_group():
+    with process_group(torch.device("cpu")):
         torch.save(short_runs(), f"{sys.argv[1]}/{rank()}.pt")

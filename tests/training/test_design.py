@@ -18,12 +18,22 @@ from hod_edge.training.options import FitOptions
         ((1080, 1920), "ab", {}, "frame", (160, 160)),
         ((300, 300), "ab", {"focus": "patches"}, "patches", (256, 256)),
         ((64, 64), "aa", {}, "frame", (160, 160)),
+        ((64, 64), "ab", {}, "frame", (128, 128)),
+        ((28, 28), "ab", {}, "frame", (96, 96)),
+        ((28, 28), "ab", {"input_size": 160}, "frame", (160, 160)),
+        ((28, 28), "ab", {"effort": "fast"}, "frame", (128, 128)),
     ],
 )
 def test_the_data_decide_unless_the_user_does(size, labels, asked, focus, shape):
     source = from_arrays(np.zeros((2, *size), np.uint8), list(labels))
     design = choose_design(source, FitOptions.of(**asked))
     assert (design.focus, design.shape) == (focus, shape)
+
+
+def test_a_smaller_input_buys_tuning_steps():
+    sources = (from_arrays(np.zeros((2, side, side), np.uint8), list("ab")) for side in (28, 500))
+    small, large = (choose_design(source, FitOptions()).effort for source in sources)
+    assert 2 < small.tuning_steps / large.tuning_steps < (large.input_size / small.input_size) ** 2
 
 
 @pytest.mark.parametrize(
