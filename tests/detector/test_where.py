@@ -88,7 +88,7 @@ def test_broken_pictures_are_flagged(camera, scene):
 def test_a_class_model_has_heat_too_and_format_1_has_none(detector, tiny, unknown):
     frame = next(frame for frame in unknown[0] if detector.is_ood(frame))
     verdict, old = detector.predict(frame), hod_edge.Detector(tiny).predict(frame * 0)
-    assert verdict.heat.shape == (10, 10) and verdict.boxes
+    assert verdict.heat.shape == (6, 6) and verdict.boxes
     assert old.is_ood and old.heat is None and old.boxes == ()
 
 

@@ -87,6 +87,8 @@ HOD_SHARED Measured measure(const Tile& tile, int lane, const Points& points) {
     for (int j = 0; j < 4; ++j) columns[j] = tile.coordinates[4 * d + j][lane];
 #pragma unroll
     for (int q = 0; q < QUERIES; ++q) {
+      // Only a fence for the compiler, which would load all 16 points at once and spill.
+      if (q == 8) __syncwarp(__activemask());
       const Quad<float> point = points[q][d];
 #pragma unroll
       for (int j = 0; j < 4; ++j)

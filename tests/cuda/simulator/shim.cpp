@@ -22,6 +22,10 @@ static void __syncthreads() {
 
 static void __syncwarp() { warp_barriers[threadIdx.x / 32].wait(); }
 
+// Here no two lanes ever run in step.
+static unsigned __activemask() { return 1u << threadIdx.x % 32; }
+static void __syncwarp(unsigned) {}
+
 template <class T>
 static T __shfl_xor_sync(unsigned, T value, int lanes) {
   static T values[1024];
