@@ -1,6 +1,5 @@
 """anomalib's PatchCore and PaDiM: its torch models, image reader and pre-processing, at 256 px."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +12,7 @@ from anomalib.data.utils import read_image
 from anomalib.models import Padim, Patchcore
 from anomalib.models.components import KCenterGreedy
 from defects import Answer
+from harness import wall_clock
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize, to_dtype
 
@@ -51,7 +51,7 @@ class ClockedGreedy(KCenterGreedy):
         self._deadline = deadline
 
     def update_distances(self, cluster_center: Tensor) -> None:
-        self.starts.append(time.perf_counter())
+        self.starts.append(wall_clock())
         if len(self.starts) > _FEWEST_STEPS and self.starts[-1] > self._deadline:
             raise TimeoutError
         super().update_distances(cluster_center)
@@ -87,12 +87,12 @@ class Peer:
         self._model.eval()
 
     def time_default_fit(self, images: Sequence[Path], most_seconds: float) -> FitTimes:
-        start = time.perf_counter()
+        start = wall_clock()
         self._embed(images)
         sampler = ClockedGreedy(self._patches(), start + most_seconds)
         with suppress(TimeoutError):
             sampler.sample_coreset()
-        seconds, step = time.perf_counter() - start, float(np.median(np.diff(sampler.starts)))
+        seconds, step = wall_clock() - start, float(np.median(np.diff(sampler.starts)))
         return FitTimes(seconds, len(sampler.starts), sampler.coreset_size - 1, step)
 
     def fill(self, frames: Sequence[np.ndarray], rows: int) -> None:

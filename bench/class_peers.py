@@ -23,7 +23,7 @@ from hod_edge.training.options import Effort, growth
 Features = Callable[[ImageStack], Tensor]
 
 _EMBEDDING, _SCALE = 64, 10
-_BATCH = 42  # as many as our real images and decoys together
+_BATCH = 46  # as many as our real images and decoys together
 
 
 def scores(

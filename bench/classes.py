@@ -30,7 +30,7 @@ from hod_edge.search.index import rows_within
 from hod_edge.search.selection import select_rows
 from hod_edge.statistics.metrics import auroc, miss_rate
 from hod_edge.training.api import fit_file
-from hod_edge.training.design import choose_design
+from hod_edge.training.design import choose_design, retraining
 from hod_edge.training.options import FitOptions
 
 OURS, FROZEN, FINE_TUNED, POOLED = "hod_edge", "frozen", "fine-tuned", "our features"
@@ -111,15 +111,16 @@ def theirs(problem: Problem, options: FitOptions, kind: str) -> Results:
     """The peers set no threshold, so they learn from every training image."""
     import class_peers
 
-    # A small input buys tuning steps, which is of no use to a frozen backbone.
-    design = choose_design(problem.train, options, tunes=kind == FINE_TUNED)
+    design = choose_design(problem.train, options)
+    if kind == FINE_TUNED:
+        if not design.tunes:
+            return
+        design = retraining(design, problem.train, options)
     with opened(problem, design.shape) as (training, *tests):
         if kind == FROZEN:
             features = class_peers.frozen(design.effort, design.shape)
-        elif len(problem.train.classes) > 1 and design.effort.tuning_steps:
-            features = class_peers.fine_tuned(design.effort, training, options.seed)
         else:
-            return
+            features = class_peers.fine_tuned(design.effort, training, options.seed)
         for name, scores in class_peers.scores(features, training, tests):
             yield f"{kind}: {name}", figures(problem, scores)
 

@@ -34,6 +34,7 @@ __all__ = [
 _ROUNDS, _WARM_UP = 4, 5
 _SWEPT_BYTES = 64 << 20  # more than the caches that a core can use
 _Result = TypeVar("_Result")
+wall_clock = time.perf_counter
 
 
 def hardware() -> dict[str, str]:
@@ -74,7 +75,7 @@ def camera_frames(height: int, width: int, count: int = 8) -> list[np.ndarray]:
 
 
 def timed(
-    work: Callable[[], _Result], clock: Callable[[], float] = time.perf_counter
+    work: Callable[[], _Result], clock: Callable[[], float] = wall_clock
 ) -> tuple[_Result, float]:
     """What one call returns, and its seconds. Work on a GPU must wait for the GPU itself."""
     start = clock()

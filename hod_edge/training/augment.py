@@ -64,6 +64,12 @@ def nudge(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=torch.channels_last)
 
 
+def exposed(images: Tensor, spread: float) -> Tensor:
+    """Darker or brighter, for images whose log brightness has this standard deviation."""
+    logs = torch.empty(len(images), 1, 1, 1).uniform_(-1.5 * spread, 1.2 * spread)
+    return (images * logs.exp()).clamp_max(1)
+
+
 def augment(images: Tensor, draws: Tensor) -> Tensor:
     """The papers' view of each float image (n, 3, height, width): crop, flip, colour jitter, grey.
 

@@ -54,6 +54,10 @@ class Backbone(nn.Module):
         patch = [maps[stage] for stage in self._patch_stages]
         return Maps(patch if self._cut else maps[1:][-_STAGES:], patch)  # never the stem
 
+    @property
+    def has_batch_norms(self) -> bool:
+        return any(isinstance(layer, nn.BatchNorm2d) for layer in self.modules())
+
     def summary(self, images: Tensor) -> Tensor:
         """The usual feature of an image: the mean of the last map."""
         return last_mean(self(images).frame)

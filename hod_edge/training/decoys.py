@@ -46,6 +46,20 @@ def recoloured(images: Tensor) -> Tensor:
     return images.roll(1, 1)
 
 
+def mirrored(images: Tensor) -> Tensor:
+    return images.flip(3)
+
+
+def twisted(images: Tensor) -> Tensor:
+    """Turned within a square near the middle, as a sign with another symbol would differ."""
+    half_side = _uniform(images, 0.175, 0.275)
+    down, across = (
+        (torch.linspace(0, 1, length) - _uniform(images, 0.4, 0.6)).abs() < half_side
+        for length in images.shape[2:]
+    )
+    return torch.where(down.mT & across, turned(images), images)
+
+
 def blurred(images: Tensor) -> Tensor:
     small = functional.adaptive_avg_pool2d(images, int(torch.randint(4, 17, ())))
     return _stretched(small, images, "bicubic").clamp(0, 1)
@@ -69,8 +83,9 @@ def texture(images: Tensor) -> Tensor:
 
 ALTERATIONS = (turned, upside_down, close_up, negative, recoloured)  # the class can still be seen
 DECOYS = (*ALTERATIONS, blurred, texture)
+FINE_DECOYS = (mirrored, twisted)  # which only a retrained backbone learns to see
 
 
 def decoy_classes(classes: Tensor, kind: int, count: int) -> Tensor:
-    """For decoys of `DECOYS[kind]`. They follow the `count` real classes."""
+    """For decoys of one `kind`, which counts from 0. They follow the `count` real classes."""
     return classes + (kind + 1) * count

@@ -11,7 +11,8 @@ from hod_edge.data.stack import ImageStack
 from hod_edge.data.survey import survey
 from hod_edge.errors import HodError
 from hod_edge.model.model import Model, Settings
-from hod_edge.training.design import choose_design
+from hod_edge.training.confusion import needs_retraining
+from hod_edge.training.design import choose_design, retraining
 from hod_edge.training.devices import explaining_memory, training_device
 from hod_edge.training.loop import seeded
 from hod_edge.training.measuring import measured
@@ -22,8 +23,10 @@ from hod_edge.training.split import usable_rows
 
 def fit_model(source: Source, options: FitOptions, *, progress: bool) -> Model:
     device, design = training_device(options.device), choose_design(source, options)
-    preprocessing = survey(source, design.shape, options.region, options.ignore)
     with seeded(options.seed), explaining_memory(), ExitStack() as opened:
+        if needs_retraining(source, design, options, device):
+            design = retraining(design, source, options)
+        preprocessing = survey(source, design.shape, options.region, options.ignore)
         whole = opened.enter_context(ImageStack(source, preprocessing, progress=progress))
         for label in np.unique(whole.labels).tolist():
             check_teachable(label)

@@ -20,14 +20,13 @@ from hod_edge.training.backbones import Backbone, TimmStages, last_mean, pretrai
 from hod_edge.training.describer import Describer
 from hod_edge.training.design import Design
 from hod_edge.training.encoder import Network, Top, pooled
-from hod_edge.training.options import FitOptions, growth
+from hod_edge.training.options import FEWEST_TO_TUNE, FitOptions, growth
 from hod_edge.training.patch_head import solve_patch_head
 from hod_edge.training.pretrained import PooledImages, head_recipe
 from hod_edge.training.screening import SCREENING_DECOYS, screen
 from hod_edge.training.split import cross_validation, holdout
-from hod_edge.training.tuning import tune_backbone
+from hod_edge.training.tuning import tune_backbone, tuning_for
 
-_FEWEST_TO_TUNE = 100  # images: of fewer, none can be spared
 _MOST_TO_CROSS_VALIDATE = 2000  # images: of more, a quarter is plenty
 
 
@@ -55,16 +54,16 @@ def from_pretrained(
     classes, is_hod = np.unique(stack.labels, return_inverse=True)[1], options.method == "hod"
     if is_hod and not classes.any():
         raise HodError("The hod method contrasts classes, so it needs two. Use the default method.")
-    # With one class and only decoys to tell it from, tuning does more harm than good.
-    tunes = effort.tuning_steps and classes.any() and not is_hod and len(stack) >= _FEWEST_TO_TUNE
+    tunes = design.tunes and classes.any() and len(stack) >= FEWEST_TO_TUNE
 
     backbone = pretrained_backbone(effort.backbone, stack.shape, cut=design.focus == "patches")
     decoys = SCREENING_DECOYS if tunes or is_hod else effort.most_decoys
     describer = Describer(backbone, stack.preprocessing, device)
     vectors = PooledImages(describer, design, stack, every, decoys, unknown, progress)
     groups, screening = screen(vectors, stack, options.seed)
-    # Only the head learns from the unknown examples.
-    builder = _builder(groups, 1.0, options, novelty_share=1.0 if unknown is None else 0.5)
+    # Only the head learns from the unknown examples, and a retrained backbone has forgotten much.
+    head_leads = unknown is not None or design.retrains
+    builder = _builder(groups, 1.0, options, novelty_share=0.5 if head_leads else 1.0)
 
     def top(rows: np.ndarray) -> Top:
         steps = options.steps or round(effort.head_steps * max(growth(len(rows)), 1))
@@ -73,7 +72,7 @@ def from_pretrained(
         return vectors.default_top(rows, groups, options.dim, head_recipe(steps, options.seed))
 
     if tunes or len(stack) > _MOST_TO_CROSS_VALIDATE or options.chooses_k:
-        held, evidence = holdout(stack, groups, rate, options.seed), None
+        held, evidence = holdout(stack, groups, rate, options.seed, design.retrains), None
         training, folds = np.setdiff1d(every[~screening.suspects], held), [held]
     else:
         folds = cross_validation(stack, groups, rate)
@@ -82,7 +81,10 @@ def from_pretrained(
     if tunes:
         steps = round(effort.tuning_steps * growth(len(training)))
         targets = torch.from_numpy(classes[training])
-        tune_backbone(backbone, stack, training, targets, steps, options.seed, device, progress)
+        tuning = tuning_for(backbone, len(training), design.retrains)
+        tune_backbone(
+            backbone, tuning, stack, training, targets, steps, options.seed, device, progress
+        )
         describer = Describer(backbone, stack.preprocessing, device)
         vectors = PooledImages(
             describer, design, stack, training, effort.most_decoys, unknown, progress

@@ -17,6 +17,7 @@ from hod_edge.statistics.conformal import images_needed
 
 METHODS = ("default", "hod")
 MAX_BANK_SIZE = 1 << 28
+FEWEST_TO_TUNE = 100  # images: of fewer, none can be spared
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def growth(images: int) -> float:
 
 EFFORTS = {
     "fast": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 128, 2_000, 1_000, 0, 200),
-    "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 200, 200),
+    "default": Effort("mobilenetv4_conv_small.e2400_r224_in1k", 160, 10_000, 4_000, 180, 200),
     "best": Effort("vit_small_patch14_dinov2.lvd142m", 126, 10_000, 2_000, 120, 200),
 }
 # Where patches lead, the backbone stays frozen and is cut after its middle stages.

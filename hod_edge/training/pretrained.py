@@ -13,7 +13,7 @@ from hod_edge.progress import progress_bar
 from hod_edge.scoring.outputs import Outputs
 from hod_edge.search.selection import spread
 from hod_edge.training.augment import float_batches, to_bytes
-from hod_edge.training.decoys import DECOYS, decoy_classes
+from hod_edge.training.decoys import DECOYS, FINE_DECOYS, decoy_classes
 from hod_edge.training.describer import Describer
 from hod_edge.training.design import Design
 from hod_edge.training.encoder import Dampen, Standardise, Top
@@ -54,8 +54,9 @@ class PooledImages:
         batches = stack.batches(np.arange(len(stack)), "Encoding" if progress else None)
         self._images = torch.cat([*map(self._vectors, batches)])
         self._widths, self._decoys = describer.pooled_widths, []
-        for alter in progress_bar(DECOYS if decoys else (), "Making decoys" if progress else None):
-            rows = sources[torch.randperm(len(sources))[: decoys // len(DECOYS)].numpy()]
+        kinds = DECOYS + FINE_DECOYS if design.retrains else DECOYS
+        for alter in progress_bar(kinds if decoys else (), "Making decoys" if progress else None):
+            rows = sources[torch.randperm(len(sources))[: decoys // len(kinds)].numpy()]
             altered = (to_bytes(alter(images)) for images in float_batches(stack, rows))
             self._decoys.append((rows, torch.cat([*map(self._vectors, altered)])))
         self._damped = _DAMPED[design.focus]

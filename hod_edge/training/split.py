@@ -10,7 +10,7 @@ from hod_edge.statistics.conformal import images_needed
 
 _FOLDS = 5
 _BLOCKS, _HELD_BLOCKS = 8, 2
-_MOST_HELD_OUT = 2000
+_MOST_HELD_OUT, _SPARINGLY_HELD_OUT = 2000, 200
 _FEWEST_TRAINING = 11
 
 
@@ -45,11 +45,16 @@ def cross_validation(stack: ImageStack, groups: np.ndarray, rate: float) -> list
     return [np.flatnonzero(blocks == block) for block in np.unique(blocks[blocks >= 0])]
 
 
-def holdout(stack: ImageStack, groups: np.ndarray, rate: float, seed: int) -> np.ndarray:
-    """The rows of a few blocks of every group: a quarter, or as many as `rate` needs."""
+def holdout(
+    stack: ImageStack, groups: np.ndarray, rate: float, seed: int, sparing: bool = False
+) -> np.ndarray:
+    """The rows of a few blocks of every group: a quarter, or as many as `rate` needs.
+
+    An eighth will do for a large set, and sooner if `sparing`.
+    """
     blocks = block_numbers(stack.thumbnails, groups, _BLOCKS)
     order = 1 + np.random.default_rng(seed).permutation(_BLOCKS - 1)  # every group keeps its first
-    most = max(_MOST_HELD_OUT, 2 * images_needed(rate))
+    most = max(_SPARINGLY_HELD_OUT if sparing else _MOST_HELD_OUT, 2 * images_needed(rate))
     usual = min(_HELD_BLOCKS, -(-most * _BLOCKS // len(groups)))
     for count in range(usual, _BLOCKS):
         if len(held := np.flatnonzero(np.isin(blocks, order[:count]))) >= 1.1 * images_needed(rate):

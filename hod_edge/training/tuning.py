@@ -15,9 +15,9 @@ from torch.nn import functional
 
 from hod_edge import geometry
 from hod_edge.data.stack import ImageStack
-from hod_edge.training.augment import float_batches, nudge, repainted, to_float
+from hod_edge.training.augment import exposed, float_batches, nudge, repainted, to_float
 from hod_edge.training.backbones import Backbone
-from hod_edge.training.decoys import ALTERATIONS, DECOYS, decoy_classes
+from hod_edge.training.decoys import ALTERATIONS, DECOYS, FINE_DECOYS, decoy_classes
 from hod_edge.training.heads import lorentz_distances
 from hod_edge.training.loop import Recipe, has_bfloat16, train
 from hod_edge.training.options import growth
@@ -25,27 +25,40 @@ from hod_edge.training.sampling import chances
 
 _REAL, _DECOYS_OF_A_KIND = 32, 2  # in a batch
 _CLASSIFIER_LEARNING_RATE = 2e-3
+_BLACK = 0.02  # added to a brightness before its logarithm
 _PROTOTYPE_DIM, _PROTOTYPE_RADIUS, _TEMPERATURE = 15, 1.5, 0.2
 
 
 @dataclass(frozen=True)
-class _Tuning:
+class Tuning:
     frozen_share: float  # of the weights, from the input on: those layers take the most time
     learning_rate: float
     anchoring: float  # against the labels' loss
-    prototypes: bool  # whether `_Prototypes` classifies too
-    change_kept: float  # in the end, the weights go the rest of the way back
     decoys: tuple[Callable[[Tensor], Tensor], ...]
-    gains_from_bfloat16: bool
+    change_kept: float = 0.7  # in the end, the weights go the rest of the way back
+    retrains: bool = False  # with `_Prototypes`, and under as much light and shade as the data has
+    gains_from_bfloat16: bool = False
 
 
-_WITH_BATCH_NORMS = _Tuning(0, 1e-3, 1.0, True, 1.0, ALTERATIONS, gains_from_bfloat16=False)
+_GENTLE = Tuning(0.02, 5e-4, 3.0, ALTERATIONS)
+_RETRAINING = Tuning(0, 1e-3, 1.0, ALTERATIONS + FINE_DECOYS, change_kept=1, retrains=True)
 # A transformer bears only small steps, and untuned it takes a blur or a texture for a thing.
-_WITHOUT_BATCH_NORMS = _Tuning(0.3, 5e-5, 1.0, False, 0.7, DECOYS, gains_from_bfloat16=True)
+_WITHOUT_BATCH_NORMS = Tuning(0.3, 5e-5, 1.0, DECOYS, gains_from_bfloat16=True)
+
+
+def tuning_for(backbone: Backbone, images: int, retrains: bool) -> Tuning:
+    if not backbone.has_batch_norms:
+        return _WITHOUT_BATCH_NORMS
+    # More images bring more steps, which can be smaller, and hold the features in place themselves.
+    tuning, longer = _RETRAINING if retrains else _GENTLE, max(growth(images), 1)
+    return replace(
+        tuning, learning_rate=tuning.learning_rate / longer, anchoring=tuning.anchoring / longer**2
+    )
 
 
 def tune_backbone(
     backbone: Backbone,
+    tuning: Tuning,
     stack: ImageStack,
     rows: np.ndarray,
     classes: Tensor,
@@ -58,19 +71,20 @@ def tune_backbone(
 
     Batches are made on the CPU, so they are the same on any `device`.
     """
-    tuning = _tuning_for(backbone.to(device), len(rows))
+    backbone.to(device)
     mixed = tuning.gains_from_bfloat16 and has_bfloat16(device)
     batches = float_batches(stack, rows, "Studying images" if progress else None)
     with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
         anchors = torch.cat([backbone.summary(images.to(device)).float() for images in batches])
     pretrained = {name: values.clone() for name, values in backbone.state_dict().items()}
     count, weights = int(classes.max()) + 1, chances(classes)
+    spread = _exposure_spread(stack, rows, classes) if tuning.retrains else 0
 
     def draw(_: int) -> Sequence[Tensor]:
         sizes = [_REAL] + [_DECOYS_OF_A_KIND] * len(tuning.decoys)
         chosen = torch.multinomial(weights, sum(sizes), replacement=True)
         images = nudge(to_float(torch.from_numpy(stack[rows[chosen.numpy()]])))
-        labels = classes[chosen]
+        images, labels = exposed(images, spread) if spread else images, classes[chosen]
         decoys = zip(tuning.decoys, images.split(sizes)[1:], labels.split(sizes)[1:], strict=True)
         for kind, (alter, some, theirs) in enumerate(decoys):
             some[:], theirs[:] = alter(some).clone(), decoy_classes(theirs, kind, count)
@@ -99,14 +113,11 @@ def tune_backbone(
     backbone.cpu()
 
 
-def _tuning_for(backbone: Backbone, images: int) -> _Tuning:
-    if not any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()):
-        return _WITHOUT_BATCH_NORMS
-    # More images bring more steps, which can be smaller, and hold the features in place themselves.
-    tuning, longer = _WITH_BATCH_NORMS, max(growth(images), 1)
-    return replace(
-        tuning, learning_rate=tuning.learning_rate / longer, anchoring=tuning.anchoring / longer**2
-    )
+def _exposure_spread(stack: ImageStack, rows: np.ndarray, classes: Tensor) -> float:
+    """The standard deviation of log brightness within a class."""
+    means = torch.cat([images.mean((1, 2, 3)) for images in float_batches(stack, rows)])
+    logs = (means + _BLACK).log()
+    return float((logs - (classes.bincount(logs) / classes.bincount())[classes]).std())
 
 
 def _thaw(network: nn.Module, frozen_share: float) -> None:
@@ -140,12 +151,12 @@ class _Prototypes(nn.Module):
 
 
 class _AnchoredLoss(nn.Module):
-    def __init__(self, backbone: Backbone, anchors: Tensor, tuning: _Tuning, classes: int) -> None:
+    def __init__(self, backbone: Backbone, anchors: Tensor, tuning: Tuning, classes: int) -> None:
         super().__init__()
         self.backbone, self.centre = backbone, anchors.mean(0)
         self.anchors, self.anchoring = anchors - self.centre, tuning.anchoring
         width = anchors.shape[1]
-        self.prototypes = _Prototypes(width, classes) if tuning.prototypes else None
+        self.prototypes = _Prototypes(width, classes) if tuning.retrains else None
         linear = nn.Linear(width, classes * (len(tuning.decoys) + 1))
         nn.init.zeros_(linear.weight)  # a random one would begin by scrambling the backbone
         self.classifier = nn.Sequential(
