@@ -43,6 +43,12 @@ from hod_edge.training.options import EFFORTS, METHODS, FitOptions
     help="Look for things that are wrong within a frame (patches), or for unknown kinds of frame. "
     "[default: patches for one class]",
 )
+@click.option(
+    "--retrain/--no-retrain",
+    default=None,
+    help="Train the whole backbone on the classes, or keep it close to its pretrained self. "
+    "[default: retrain if it confuses them]",
+)
 @click.option("--backbone", help="A timm or torchvision name, or a weights file named after one.")
 @click.option("--input-size", type=int, help="Pixels a side.  [default: from the data]")
 @click.option("--bank-size", type=int, help=f"In bytes.  [default: {FitOptions.bank_size}]")

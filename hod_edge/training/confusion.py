@@ -15,6 +15,7 @@ from torch import Tensor
 from hod_edge.data.sources import Source
 from hod_edge.data.stack import load_each
 from hod_edge.data.survey import survey
+from hod_edge.errors import HodError
 from hod_edge.scoring.novelty import class_balls
 from hod_edge.training.backbones import pretrained_backbone
 from hod_edge.training.describer import Describer
@@ -30,11 +31,19 @@ _MOST_ERRORS = 0.04
 def needs_retraining(
     source: Source, design: Design, options: FitOptions, device: torch.device
 ) -> bool:
-    if not design.tunes or (source.count or FEWEST_TO_TUNE) < FEWEST_TO_TUNE:
+    if options.retrain is False:
         return False
-    backbone = pretrained_backbone(design.effort.backbone, design.shape)
-    if not backbone.has_batch_norms:  # a transformer bears only small steps
+    name, enough = design.effort.backbone, (source.count or FEWEST_TO_TUNE) >= FEWEST_TO_TUNE
+    backbone = pretrained_backbone(name, design.shape) if design.tunes and enough else None
+    if not (backbone and backbone.has_batch_norms):  # a transformer bears only small steps
+        if options.retrain:
+            raise HodError(
+                f"Retraining needs two classes, {FEWEST_TO_TUNE} images, the default effort, focus "
+                "and method, and a backbone with batch norms. Leave out --retrain."
+            )
         return False
+    if options.retrain:
+        return True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # reading the whole source will give them
         preprocessing = survey(source, design.shape, options.region, options.ignore)

@@ -83,6 +83,7 @@ class FitOptions:
     input_size: int | None = None
     patch_dim: int | None = None
     patch_bank_size: int | None = None
+    retrain: bool | None = None  # by whether the backbone confuses the classes
     fixed_light: bool = False
     unknown: Data | None = None
     region: Region = WHOLE_FRAME
@@ -142,7 +143,7 @@ class FitOptions:
     @property
     def is_standard(self) -> bool:
         """Whether the detector is the one that its effort stands for, whatever it is to look at."""
-        names = ("effort", "focus", "fixed_light", "unknown", "region", "seed", "device")
+        names = ("effort", "focus", "retrain", "fixed_light", "unknown", "region", "seed", "device")
         free = {name: getattr(self, name) for name in names}
         return replace(self, k=self.neighbours) == self.of(k=5, **free)
 

@@ -3,7 +3,7 @@ import pytest
 
 from hod_edge import HodError
 from hod_edge.data.sources import from_arrays
-from hod_edge.training.design import choose_design
+from hod_edge.training.design import choose_design, retraining
 from hod_edge.training.options import FitOptions
 
 
@@ -18,10 +18,6 @@ from hod_edge.training.options import FitOptions
         ((1080, 1920), "ab", {}, "frame", (160, 160)),
         ((300, 300), "ab", {"focus": "patches"}, "patches", (256, 256)),
         ((64, 64), "aa", {}, "frame", (160, 160)),
-        ((64, 64), "ab", {}, "frame", (128, 128)),
-        ((28, 28), "ab", {}, "frame", (96, 96)),
-        ((28, 28), "ab", {"input_size": 160}, "frame", (160, 160)),
-        ((28, 28), "ab", {"effort": "fast"}, "frame", (128, 128)),
     ],
 )
 def test_the_data_decide_unless_the_user_does(size, labels, asked, focus, shape):
@@ -30,10 +26,18 @@ def test_the_data_decide_unless_the_user_does(size, labels, asked, focus, shape)
     assert (design.focus, design.shape) == (focus, shape)
 
 
-def test_a_smaller_input_buys_tuning_steps():
-    sources = (from_arrays(np.zeros((2, side, side), np.uint8), list("ab")) for side in (28, 500))
-    small, large = (choose_design(source, FitOptions()).effort for source in sources)
-    assert 2 < small.tuning_steps / large.tuning_steps < (large.input_size / small.input_size) ** 2
+def test_small_pictures_are_retrained_smaller_and_for_longer():
+    def effort(side, **asked):
+        source = from_arrays(np.zeros((2, side, side), np.uint8), list("ab"))
+        options = FitOptions.of(**asked)
+        design = retraining(choose_design(source, options), source, options)
+        assert design.retrains and design.shape == (design.effort.input_size,) * 2
+        return design.effort
+
+    tiny, small, large = map(effort, (28, 64, 500))
+    assert (tiny.input_size, small.input_size, large.input_size) == (96, 128, 160)
+    assert 2 < tiny.tuning_steps / large.tuning_steps < (160 / 96) ** 2
+    assert effort(28, input_size=160) == large
 
 
 @pytest.mark.parametrize(

@@ -64,9 +64,9 @@ def test_a_tuning_step_keeps_to_its_device(backbone, stack, monkeypatch):
     monkeypatch.setattr(tuning, "train", one_step)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
     classes = torch.from_numpy(np.unique(stack.labels, return_inverse=True)[1])
+    how, meta = tuning.tuning_for(backbone, 40, retrains=True), torch.device("meta")
     with pytest.raises(InterruptedError):
-        meta = torch.device("meta")
-        tuning.tune_backbone(backbone, stack, np.arange(40), classes, 1, 0, meta, False)
+        tuning.tune_backbone(backbone, how, stack, np.arange(40), classes, 1, 0, meta, False)
 
 
 def test_torch_describes_images_as_onnxruntime_does(backbone, stack):

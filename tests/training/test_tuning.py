@@ -16,7 +16,7 @@ from hod_edge.training.devices import CPU
 from hod_edge.training.loop import seeded
 from hod_edge.training.options import EFFORTS
 
-SIZE, TRAINING, FRESH = 64, np.arange(400), np.arange(1400, 1790)
+SIZE, TRAINING, FRESH = 96, np.arange(400), np.arange(1400, 1790)
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +29,13 @@ def digits():
         yield stack
 
 
-def tuned(stack, steps, source=EFFORTS["default"].backbone):
+def tuned(stack, steps, source=EFFORTS["default"].backbone, retrains=False, **changes):
     with seeded(0):
         backbone = pretrained_backbone(source, (SIZE, SIZE))
         if steps:
             classes = torch.from_numpy(stack.labels[TRAINING].astype(int))
-            tuning.tune_backbone(backbone, stack, TRAINING, classes, steps, 0, CPU, False)
+            how = replace(tuning.tuning_for(backbone, len(TRAINING), retrains), **changes)
+            tuning.tune_backbone(backbone, how, stack, TRAINING, classes, steps, 0, CPU, False)
     return backbone
 
 
@@ -50,10 +51,9 @@ def errors(backbone, stack):
     return np.mean(found != labels[FRESH])
 
 
-def test_tuning_parts_the_classes_and_the_anchors_keep_the_rest(digits, monkeypatch):
-    pretrained, anchored = tuned(digits, 0), tuned(digits, 50)
-    monkeypatch.setattr(tuning, "_WITH_BATCH_NORMS", replace(tuning._WITH_BATCH_NORMS, anchoring=0))
-    free = tuned(digits, 50)
+def test_tuning_parts_the_classes_and_the_anchors_keep_the_rest(digits):
+    pretrained, anchored = tuned(digits, 0), tuned(digits, 80)
+    free = tuned(digits, 80, anchoring=0)
     assert errors(anchored, digits) < 0.8 * errors(pretrained, digits)
 
     found = (features(backbone, digits, FRESH) for backbone in (pretrained, anchored, free))
@@ -62,21 +62,27 @@ def test_tuning_parts_the_classes_and_the_anchors_keep_the_rest(digits, monkeypa
     assert likeness.mean() > likeness_if_free.mean() + 0.1
 
 
-@pytest.mark.parametrize(
-    ("name", "whole"), [("mobilenetv3_small_050", True), ("vit_tiny_patch16_224", False)]
-)
-def test_a_transformer_keeps_its_first_layers_and_all_end_frozen(digits, tmp_path, name, whole):
+def test_retraining_parts_the_classes_through_every_layer(digits):
+    pretrained, retrained = tuned(digits, 0), tuned(digits, 60, retrains=True)
+    assert errors(retrained, digits) < 0.6 * errors(pretrained, digits)
+    assert not torch.equal(next(pretrained.parameters()), next(retrained.parameters()))
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "vit_tiny_patch16_224"])
+def test_only_the_later_layers_change_and_all_end_frozen(digits, tmp_path, name):
     torch.save(timm.create_model(name).state_dict(), file := tmp_path / f"{name}.pth")
     before, after = (tuned(digits, steps, str(file)) for steps in (0, 3))
     pairs = zip(before.state_dict().values(), after.state_dict().values(), strict=True)
     changed = [not torch.equal(*pair) for pair in pairs]
-    assert any(changed[:12]) == whole and any(changed[-12:])
+    assert not any(changed[:12]) and any(changed[-12:])
     assert not any(layer.training for layer in after.modules())
     assert not any(values.requires_grad for values in after.parameters())
 
 
 def test_only_a_large_set_is_tuned_more_gently_and_freely():
     backbone = pretrained_backbone(EFFORTS["default"].backbone, (SIZE, SIZE))
-    tiny, small, large = (tuning._tuning_for(backbone, images) for images in (30, 1000, 10_000))
+    tiny, small, large = (
+        tuning.tuning_for(backbone, images, False) for images in (30, 1000, 10_000)
+    )
     assert tiny == small
     assert large.learning_rate < small.learning_rate and large.anchoring < small.anchoring
