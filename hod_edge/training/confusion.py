@@ -26,6 +26,7 @@ from hod_edge.training.whitening import Whitening
 
 _IMAGES, _FOLDS = 600, 3
 _MOST_ERRORS = 0.04
+_MOST_IMAGES = 5000  # of more, even a gentle tuning is long and loosely anchored
 
 
 def needs_retraining(
@@ -42,8 +43,8 @@ def needs_retraining(
                 "and method, and a backbone with batch norms. Leave out --retrain."
             )
         return False
-    if options.retrain:
-        return True
+    if options.retrain or (source.count or 0) > _MOST_IMAGES:
+        return bool(options.retrain)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # reading the whole source will give them
         preprocessing = survey(source, design.shape, options.region, options.ignore)

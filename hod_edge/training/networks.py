@@ -2,7 +2,7 @@
 
 On a frozen backbone a head takes a second to train, so each fifth of the images is scored by its
 own, and the one that ships learns them all. A backbone that is trained is trained once, with a
-quarter of the images held out.
+quarter of the images held out. After a gentle tuning they are given back to the head that ships.
 """
 
 from collections.abc import Callable
@@ -89,6 +89,10 @@ def from_pretrained(
         vectors = PooledImages(
             describer, design, stack, training, effort.most_decoys, unknown, progress
         )
+        if not design.retrains and len(stack) <= _MOST_TO_CROSS_VALIDATE:
+            # A held-out block can be all there is of one look, so the head that ships learns it.
+            evidence = _cross_validated(top, vectors, folds, builder, screening, stack, False)
+            training, held = every[evidence.learnable], every[:0]
     trained_top = top(training)
     patch_head = solve_patch_head(describer, stack, training, design, options.seed)
     network = Network(backbone, pooled, trained_top, patch_head)

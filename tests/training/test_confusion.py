@@ -22,6 +22,13 @@ def test_only_classes_that_the_backbone_confuses_retrain_it(photo_crops, alike):
     assert needs_retraining(source, choose_design(source, other), other, CPU) != alike
 
 
+def test_a_large_set_is_retrained_only_on_request():
+    source = from_arrays(np.zeros((5002, 8, 8), np.uint8), ["a", "b"] * 2501)
+    for asked in (None, True):
+        options = FitOptions.of(retrain=asked)
+        assert needs_retraining(source, choose_design(source, options), options, CPU) == bool(asked)
+
+
 def test_retraining_without_classes_is_refused(photo_crops):
     source, options = from_arrays(photo_crops("china", 5), ["a"] * 5), FitOptions.of(retrain=True)
     with pytest.raises(HodError, match="Retraining needs two classes"):
