@@ -49,6 +49,17 @@ END_TO_END = Experiment(
     limits=Limits(train=10_000, test=5_000, other=2_000),
     npos_sizes=SynthesisSizes().divided(5),  # so that the queues are full when synthesis starts
 )
+# What two processor cores can do in an hour. Road signs need several times as many steps.
+SHORT = replace(
+    END_TO_END,
+    name="short",
+    known=("cifar10",),
+    tuned_dims=(8,),
+    widenings=1,
+    steps=110,
+    batch=32,
+    limits=Limits(train=2_500, test=1_000, other=400),
+)
 PAPER = Experiment("paper", "resnet18", ("cifar10",), ("npos", "hod"), dims=(128,), seeds=1)
 
 
@@ -67,6 +78,7 @@ def _smoke(experiment: Experiment) -> Experiment:
 
 PRESETS = {
     "end-to-end": [END_TO_END],
+    "short": [SHORT],
     "paper": [PAPER],
     "smoke": [
         replace(_smoke(END_TO_END), known=("many_signs",), tuned_dims=(2,), widenings=1),
