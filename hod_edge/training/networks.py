@@ -62,7 +62,7 @@ def from_pretrained(
     vectors = PooledImages(describer, design, stack, every, decoys, unknown, progress)
     groups, screening = screen(vectors, stack, options.seed)
     # Only the head learns from the unknown examples, and a retrained backbone has forgotten much.
-    head_leads = unknown is not None or design.retrains
+    head_leads = unknown is not None or (tunes and design.retrains)
     builder = _builder(groups, 1.0, options, novelty_share=0.5 if head_leads else 1.0)
 
     def top(rows: np.ndarray) -> Top:
