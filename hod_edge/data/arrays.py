@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -11,8 +11,8 @@ from hod_edge.data.labels import ONE_CLASS, normalised
 from hod_edge.errors import HodError
 from hod_edge.frames.pixels import Frame, as_frames, as_pixels
 
-Frames = np.ndarray | Iterable[Frame]
-Labels = np.ndarray | Iterable[object]
+Frames: TypeAlias = np.ndarray | Iterable[Frame]
+Labels: TypeAlias = np.ndarray | Iterable[object]
 
 
 def checked_frames(frames: Any, channels: str) -> list[Frame]:

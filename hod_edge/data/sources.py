@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class _Stream:
         return self.start()
 
 
-Data = str | os.PathLike[str] | Frames | Source
+Data: TypeAlias = str | os.PathLike[str] | Frames | Source
 
 
 def open_source(

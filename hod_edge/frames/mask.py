@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -12,7 +13,7 @@ from hod_edge.frames.decode import check_size, image_array, read_image
 from hod_edge.frames.pixels import Region, span
 from hod_edge.frames.resize import Shape
 
-Mask = np.ndarray | Image.Image | str | os.PathLike[str]
+Mask: TypeAlias = np.ndarray | Image.Image | str | os.PathLike[str]
 
 # Of a mask's brightest value. Compression and soft edges leave few pixels between the two.
 _BLACK, _WHITE = 0.15, 0.7

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -55,7 +55,7 @@ class VideoFrame(Protocol):
     def to_ndarray(self) -> np.ndarray: ...
 
 
-Frame = (
+Frame: TypeAlias = (
     np.ndarray
     | Image.Image
     | str
